@@ -20,6 +20,7 @@ mod ownership;
 mod patch;
 pub(crate) mod plain_http;
 mod pods;
+pub(crate) mod previous;
 mod prune;
 mod ready;
 mod record;

@@ -34,6 +34,9 @@ pub struct Record {
     pub wait: bool,
     pub(crate) releases: Vec<ReleaseName>,
     pub(crate) objects: Vec<Entry>,
+    /// Of kube-proxy and CoreDNS, while a change has not rolled out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) previous: Vec<Previous>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +62,13 @@ pub(crate) struct Entry {
     /// No source names it any more, but it may not be deleted unasked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kept: bool,
+}
+
+/// An object as it was before a change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Previous {
+    pub path: String,
+    pub body: Value,
 }
 
 impl Entry {

@@ -9,7 +9,7 @@ use crate::ansible::template::to_yaml;
 use crate::artifacts::release::rules::{self, Minor};
 use crate::base::json::merge;
 use crate::cluster::pki::encryption::Phase;
-use crate::config::{Cluster, Component, Kubernetes, layout};
+use crate::config::{Anonymous, Cluster, Component, Kubernetes, layout};
 use crate::host::membership::Membership;
 use crate::host::survey::Facts;
 
@@ -23,9 +23,17 @@ TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305,TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305";
 pub(crate) const FLAGS: [(&str, &str); 2] =
     [("profiling", "false"), ("tls-cipher-suites", CIPHERS)];
 
+/// For the probes, and for `kubeadm join`, which finds the CA's certificate with a token alone.
+const ANONYMOUS_PATHS: [&str; 4] = [
+    "/healthz",
+    "/livez",
+    "/readyz",
+    "/api/v1/namespaces/kube-public/configmaps/cluster-info",
+];
+
 const SETTING: &str = "restrictive_defaults";
 /// What could break a workload, or lock a client out, on a cluster that was built without it.
-pub(crate) const RESTRICTIVE: &str = "limit anonymous requests to the health paths, reserve memory and PIDs for the system, and stop pods before a shutdown";
+pub(crate) const RESTRICTIVE: &str = "limit anonymous requests to the health paths and cluster-info, reserve memory and PIDs for the system, and stop pods before a shutdown";
 
 pub(crate) fn is_restricted(membership: &Membership) -> bool {
     membership.settings.contains_key(SETTING)
@@ -67,6 +75,33 @@ fn authenticators(flags: &IndexMap<String, String>, ca: Option<&String>) -> Opti
     oidc.is_empty().then(|| vec![jwt])
 }
 
+/// The field `anonymous` of the authentication file, unless the API server's default is to hold.
+fn anonymous(users: Option<&Anonymous>, is_limited: bool) -> Option<Value> {
+    let mut paths = Vec::from(ANONYMOUS_PATHS);
+    match users {
+        None if !is_limited => return None,
+        None => {}
+        Some(Anonymous::Everything) => return Some(json!({"enabled": true})),
+        Some(Anonymous::Paths(more)) => {
+            let more = more.iter().map(String::as_str);
+            paths.extend(more.filter(|path| !ANONYMOUS_PATHS.contains(path)));
+        }
+    }
+    let conditions = Vec::from_iter(paths.iter().map(|path| json!({"path": path})));
+    Some(json!({"enabled": true, "conditions": conditions}))
+}
+
+/// Whether the file lets anonymous requests reach more than they do on this control plane.
+fn opens_to_anonymous(kubernetes: &Kubernetes, facts: &Facts) -> bool {
+    let (now, users) = (&facts.anonymous_paths, &kubernetes.api.authentication);
+    let is_new = |path: &String| !now.contains(path) && !ANONYMOUS_PATHS.contains(&path.as_str());
+    let opens = |users: &Anonymous| match users {
+        Anonymous::Everything => true,
+        Anonymous::Paths(paths) => paths.iter().any(is_new),
+    };
+    !now.is_empty() && (users.iter().flat_map(|users| &users.anonymous)).any(opens)
+}
+
 /// The API server's flags and volumes, and its files by path.
 ///
 /// Only an authentication file can limit anonymous requests, and it excludes the `oidc-` flags.
@@ -81,18 +116,23 @@ pub(crate) fn api_server(
         kubernetes.apiserver_files.clone(),
     );
     let flags = &mut server.extra_args;
-    if is_restricted(membership)
+    let users = kubernetes.api.authentication.as_ref();
+    let is_limited = is_restricted(membership) && !flags.contains_key("anonymous-auth");
+    if (is_limited || users.is_some())
         && !flags.contains_key(FLAG)
-        && !flags.contains_key("anonymous-auth")
-        && let Some(jwt) = authenticators(flags, files.get(layout::OIDC_CA))
+        && let Some(mut jwt) = authenticators(flags, files.get(layout::OIDC_CA))
     {
-        let paths = ["/healthz", "/livez", "/readyz"].map(|path| json!({"path": path}));
-        let text = to_yaml(&json!({
+        jwt.extend(users.into_iter().flat_map(|users| users.jwt.clone()));
+        let mut config = json!({
             "apiVersion": rules::authentication_api(minor),
             "kind": "AuthenticationConfiguration",
-            "anonymous": {"enabled": true, "conditions": paths},
-            "jwt": jwt,
-        }));
+        });
+        let wanted = users.and_then(|users| users.anonymous.as_ref());
+        if let Some(anonymous) = anonymous(wanted, is_limited) {
+            merge(&mut config, &json!({"anonymous": anonymous}));
+        }
+        merge(&mut config, &json!({"jwt": jwt}));
+        let text = to_yaml(&config);
         flags.retain(|name, _| !name.starts_with("oidc-"));
         flags.insert(FLAG.into(), layout::AUTHENTICATION_CONFIG.into());
         files.remove(layout::OIDC_CA);
@@ -161,6 +201,10 @@ pub(crate) fn weakenings(cluster: &Cluster, facts: &Facts) -> Vec<&'static str> 
             "dropping your admission configuration",
         ),
         (
+            opens_to_anonymous(kubernetes, facts),
+            "opening more of the API to anonymous requests",
+        ),
+        (
             facts.has(layout::BACKUP_SETTINGS) && (!backup.enabled || backup.recipients.is_empty()),
             "ending the encrypted scheduled backups",
         ),
@@ -220,6 +264,30 @@ mod tests {
     }
 
     #[test]
+    fn structured_authentication_joins_oidc_and_the_anonymous_paths() {
+        let version = ", anonymous: {enabled: true, conditions: [{path: /version}]}";
+        for (more, restricted, paths) in [
+            ("", true, Some(4)),
+            ("", false, None),
+            (version, true, Some(5)),
+            (version, false, Some(5)),
+            (", anonymous: {enabled: true}", true, None),
+        ] {
+            let lines = format!(
+                "  oidc: {{issuer_url: 'https://a', client_id: k}}\n  \
+                 api: {{authentication: {{jwt: [{{issuer: {{url: 'https://b'}}}}]{more}}}}}"
+            );
+            let kubernetes = load(&lines, "").unwrap().kubernetes;
+            let (_, files) = api_server(&kubernetes, Minor(1, 34), &membership(restricted));
+            let file: Value = serde_yaml::from_str(&files[layout::AUTHENTICATION_CONFIG]).unwrap();
+            assert_eq!(file["jwt"][0]["issuer"]["url"], "https://a");
+            assert_eq!(file["jwt"][1]["issuer"]["url"], "https://b");
+            let found = file["anonymous"]["conditions"].as_array().map(Vec::len);
+            assert_eq!(found, paths, "{lines}");
+        }
+    }
+
+    #[test]
     fn the_reserve_grows_with_the_host_and_gives_way_to_the_user() {
         let reserve = |memory, pid| json!({"memory": memory, "pid": pid});
         for (mib, cpus, users, restricted, expected) in [
@@ -243,6 +311,8 @@ mod tests {
         let policy = format!("users_file {}", layout::AUDIT_POLICY);
         let admission = format!("users_file {}", layout::ADMISSION_CONFIG);
         let own_key = "  apiserver: {extra_args: {encryption-provider-config: /a}}";
+        let open = "  api: {authentication: {anonymous: {enabled: true}}}";
+        let one = "  api: {authentication: {anonymous: {enabled: true, conditions: [{path: /a}]}}}";
         for (facts, line, count) in [
             (encrypted.as_str(), "", 0),
             (&encrypted, "  encrypt_secrets: false", 1),
@@ -250,6 +320,11 @@ mod tests {
             ("encryption /a", own_key, 0),
             ("encryption /a", "  encrypt_secrets: false", 1),
             ("audit /etc/kubernetes/provision/audit-policy.yaml", "", 0),
+            ("anonymous /livez", "", 0),
+            ("anonymous /livez", open, 1),
+            ("", open, 0),
+            ("anonymous /livez", one, 1),
+            ("anonymous \"/a\"", one, 0),
             ("audit /a", "", 1),
             (
                 "audit /a",

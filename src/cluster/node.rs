@@ -12,9 +12,12 @@ use super::api::{self, Api, text};
 use super::objects::{Meta, list_in, or_empty, text_in};
 use crate::base::event::{Change, Failure};
 use crate::config::Machine;
+use crate::config::machine::CLOUD_PROVIDER;
 
 pub(crate) const NODES: &str = "/api/v1/nodes";
 pub(crate) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+/// The taint with which a kubelet registers for an external cloud provider.
+pub(crate) const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const NO_BALANCER_TRAFFIC: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const OUR_LABELS: &str = "provision/labels";
 const OUR_ANNOTATIONS: &str = "provision/annotations";
@@ -151,6 +154,9 @@ impl Declared {
         let live = Vec::from_iter(taints(node).iter().map(|taint| json!(taint)));
         let our_taints = recorded(node, OUR_TAINTS);
         let declared: BTreeSet<String> = self.taints.iter().map(taint_id).collect();
+        // No cloud controller is to come and lift its taint.
+        let leaves_cloud = node.annotation(CLOUD_PROVIDER).is_some()
+            && !self.annotations.contains_key(CLOUD_PROVIDER);
         let mut taints = Vec::new();
         for taint in &self.taints {
             let same = |other: &&Value| {
@@ -165,7 +171,8 @@ impl Declared {
             .iter()
             .filter(|taint| !declared.contains(&taint_id(taint)))
         {
-            match our_taints.contains(taint_id(taint).as_str()) {
+            let is_orphaned = leaves_cloud && text(taint, "/key") == UNINITIALIZED;
+            match is_orphaned || our_taints.contains(taint_id(taint).as_str()) {
                 true => changes.push(format!("remove taint {}", taint_id(taint))),
                 false => taints.push(taint.clone()),
             }

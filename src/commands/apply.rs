@@ -14,7 +14,7 @@ use crate::steps::run::{Command, Options, Run};
 use crate::steps::user_roles::{self, Anchors, UserRoles};
 use crate::steps::verify::{Trigger, Verifier, versions};
 use crate::steps::{
-    access, backup_timer, checks, control_plane, encryption, etcd, etcd_quorum, host, join,
+    access, backup_timer, checks, cloud, control_plane, encryption, etcd, etcd_quorum, host, join,
     kube_vip, network_policy, pod_network, prepare, proxy, removal, renewal_timer, runtime,
     services, supply, tools,
 };
@@ -130,6 +130,9 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     };
     let cache  = b.on_hosts("dns-cache", On::NODES, host::clear_dns_cache, [proxy, late]);
     let verify = b.on_hosts("verify", On::NODES, Verifier::work(Trigger::Apply), [proxy, late.ended(), cache.ended()]);
+    if cluster.kubernetes.has_external_cloud {
+        b.on_cluster("cloud", apply_only(cloud::report), [api, late.ended()]);
+    }
     // Turning the tool `helm` off deletes the binary that charts run.
     check.on_hosts(b, "tools", On::CONTROL_PLANES, tools::converge, [pods, late.ended()]);
 

@@ -319,13 +319,18 @@ fn declared(
         },
         needs: reader.values("addons.*.needs", values::line),
         patches: match enabled {
-            true => (listed(reader, "addons.*.patches").iter())
-                .filter_map(|item| manifest(reader, "addons.*.patches", item))
-                .collect(),
+            true => patches(reader, "addons.*.patches"),
             false => Vec::new(),
         },
         faults: Vec::new(),
     }
+}
+
+pub(super) fn patches(reader: &Reader, path: &str) -> Vec<Manifest> {
+    let items = listed(reader, path).iter();
+    items
+        .filter_map(|item| manifest(reader, path, item))
+        .collect()
 }
 
 fn protected(text: &str) -> Result<Protected, Problem> {

@@ -227,7 +227,7 @@ impl Additions<'_> {
 }
 
 /// A map that is written in place, or in the file that `node` names.
-fn document(reader: &Reader, key: &str, node: &Node) -> Option<Node> {
+pub(super) fn document(reader: &Reader, key: &str, node: &Node) -> Option<Node> {
     let found = match node.as_text().filter(|_| !node.is_null()) {
         Some(text) => {
             let file = values::existing_file(text, reader.folder());

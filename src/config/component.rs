@@ -98,6 +98,57 @@ pub(super) const SCHEDULER: Keys = Keys {
     owned: &[FIXED_PORT],
 };
 
+const KUBELET_FILES: &str = "remove it: the kubelet's files are where kubeadm has them";
+const KUBELET_FIELD: &str = "use `kubernetes.kubelet.config`, where other parts learn of it too";
+
+pub(super) const KUBELET: Keys = Keys {
+    section: "kubernetes.kubelet",
+    owned: &[
+        ("config", KUBELET_FILES),
+        ("kubeconfig", KUBELET_FILES),
+        ("bootstrap-kubeconfig", KUBELET_FILES),
+        ("cert-dir", KUBELET_FILES),
+        ("root-dir", KUBELET_FILES),
+        ("pod-manifest-path", KUBELET_FILES),
+        (
+            "hostname-override",
+            "name the host in the inventory instead",
+        ),
+        ("node-ip", "set `ip` on each host in the inventory instead"),
+        ("cloud-provider", "set `kubernetes.cloud_provider` instead"),
+        ("cluster-domain", "set `network.dns_domain` instead"),
+        (
+            "cgroup-driver",
+            "remove it: it has to match the container runtime's",
+        ),
+        (
+            "container-runtime-endpoint",
+            "remove it: it follows from `runtime.name`",
+        ),
+        ("containerd", "remove it: it follows from `runtime.name`"),
+        ("port", FIXED_PORT.1),
+        ("healthz-port", FIXED_PORT.1),
+        ("register-node", "remove it: every node needs this"),
+        ("enable-server", "remove it: every node needs this"),
+        ("cluster-dns", KUBELET_FIELD),
+        ("resolv-conf", KUBELET_FIELD),
+        ("fail-cgroupv1", KUBELET_FIELD),
+        ("rotate-server-certificates", KUBELET_FIELD),
+        ("tls-cert-file", KUBELET_FIELD),
+        ("tls-private-key-file", KUBELET_FIELD),
+    ],
+};
+
+/// Refuses a flag of the static pod `pod` as its `extra_args` would.
+pub(crate) fn check_pod_flag(pod: &str, name: &str, value: &str) -> Result<(), Problem> {
+    let keys = match pod {
+        "kube-apiserver" => &APISERVER,
+        "kube-controller-manager" => &CONTROLLER_MANAGER,
+        _ => &SCHEDULER,
+    };
+    workable(&flag_name(name, keys)?, value)
+}
+
 pub(super) fn feature_gates(reader: &Reader) -> BTreeMap<String, bool> {
     const PATH: &str = "kubernetes.feature_gates";
     let gates = reader.entries(PATH).filter_map(|(name, at, value)| {
@@ -145,7 +196,7 @@ fn workable(name: &str, value: &str) -> Result<(), Problem> {
             "without NodeRestriction, any kubelet could change any Node"
         }
         ("anonymous-auth", "false" | "False" | "FALSE" | "0" | "f" | "F") => {
-            "the kubelet's probes are anonymous; remove it, and anonymous requests reach only the health paths"
+            "the kubelet's probes are anonymous; remove it, and anonymous requests reach only the health paths and cluster-info"
         }
         ("bind-address", "0.0.0.0" | "::" | "127.0.0.1") => return Ok(()),
         ("bind-address", _) => "every control plane gets this value; use 0.0.0.0",
@@ -154,7 +205,7 @@ fn workable(name: &str, value: &str) -> Result<(), Problem> {
     Err(problem!("`{name}` cannot be {value}").help(why))
 }
 
-fn flag_name(text: &str, keys: &Keys) -> Result<String, Problem> {
+pub(super) fn flag_name(text: &str, keys: &Keys) -> Result<String, Problem> {
     // Kubernetes' components read `_` in a flag's name as `-`.
     let name = text.trim_start_matches('-').replace('_', "-");
     if name.is_empty()

@@ -135,6 +135,8 @@ pub(crate) const KEYS: &[Key] = &[
         .example("api.example.org:6443"),
     key("kubernetes.api.sans", Texts, "More names and addresses for the API servers' certificate.")
         .example("[api.example.org]"),
+    key("kubernetes.api.authentication", Document, "The body of an [AuthenticationConfiguration](#structured-authentication), in place or in a file.")
+        .example("{jwt: [{issuer: {url: 'https://id.example.org', audiences: [kubernetes]}, claimMappings: {username: {claim: email, prefix: ''}}}]}"),
     key("kubernetes.apiserver", Section, "Settings of kube-apiserver."),
     key("kubernetes.apiserver.extra_args", TextMap, "More flags for kube-apiserver.")
         .example("{audit-log-maxage: 7}"),
@@ -165,9 +167,21 @@ pub(crate) const KEYS: &[Key] = &[
     key("kubernetes.scheduler.extra_volumes.mount_path", Text, "The path in the pod, if it differs.").example("/keys"),
     key("kubernetes.scheduler.extra_volumes.read_only", Boolean, "Whether it is mounted read-only.").default("true").example("false"),
     key("kubernetes.scheduler.extra_volumes.type", choice(VOLUME_TYPES, &[]), "What the path must be.").example("File"),
+    key("kubernetes.patches", Sections, "kubeadm's [patches](#patches-of-the-control-plane) of the control plane's static pods, applied in order.")
+        .example("[{target: kube-apiserver, patch: {metadata: {annotations: {a: b}}}}]"),
+    key("kubernetes.patches.target", Text, "`kube-apiserver`, `kube-controller-manager` or `kube-scheduler`.")
+        .required().example("kube-scheduler"),
+    key("kubernetes.patches.patch", Shape::Manifests, "The patch, in place or in a file.")
+        .required().example("{metadata: {labels: {team: platform}}}"),
+    key("kubernetes.patches.type", choice(PATCH_TYPES, &[]), "How it is applied.")
+        .default("strategic").example("merge"),
+    key("kubernetes.cloud_provider", choice(&["none", "external"], &[]), "Whether a [cloud controller manager](#an-external-cloud-provider) initialises the nodes.")
+        .default("none").example("external"),
     key("kubernetes.kubelet", Section, "Settings of every node's kubelet."),
     key("kubernetes.kubelet.config", KubeletConfig, "Fields of KubeletConfiguration v1beta1.")
         .example("{maxPods: 150}"),
+    key("kubernetes.kubelet.extra_args", TextMap, "More flags for the kubelet.")
+        .example("{v: 3}"),
     key("kubernetes.kubelet.reserved", Section, "Resources of each node that pods are not given."),
     key("kubernetes.kubelet.reserved.kubernetes", TextMap,
         "The `cpu`, `memory`, `ephemeral-storage` and `pid` kept for the kubelet and the runtime.")
@@ -280,12 +294,22 @@ pub(crate) const KEYS: &[Key] = &[
         .default("cluster.local").example("k8s.example.org"),
     key("network.dns_upstreams", Texts, "The servers that cluster DNS asks for other names. Without it, those of its node.")
         .example("[192.0.2.53, '192.0.2.54:5353']"),
+    key("network.dns_zones", Map, "Zones, each with the servers that cluster DNS asks for it.")
+        .example("{corp.example: [192.0.2.53]}"),
+    key("network.dns_hosts", Map, "Names that cluster DNS answers itself, each with its address or addresses.")
+        .example("{vault.corp.example: 192.0.2.7}"),
+    key("network.dns_replicas", Integer, "How many pods CoreDNS has. Without it, [more as the cluster grows](network.md#dns).")
+        .example("3"),
+    key("network.dns_patches", Shape::Manifests, "Patches of CoreDNS's objects, [as for an addon](addons.md#patches).")
+        .example("[{kind: Deployment, metadata: {name: coredns}, spec: {minReadySeconds: 5}}]"),
     key("network.proxy", Section, "Settings of kube-proxy."),
     key("network.proxy.mode", choice(&["iptables", "nftables", "ipvs", "none"], &[]),
         "How Services are implemented. `none` leaves them to a proxy of yours.")
         .default("iptables").example("nftables"),
     key("network.proxy.strict_arp", Boolean, "With `ipvs`: whether nodes stay silent on ARP for Service addresses, as MetalLB needs.")
         .default("false").example("true"),
+    key("network.proxy.config", Map, "Fields of KubeProxyConfiguration v1alpha1.")
+        .example("{metricsBindAddress: '0.0.0.0:10249'}"),
 
     key("certificates", Section, "How certificates are issued and renewed."),
     key("certificates.validity", Text, "How long a new certificate is valid.")
@@ -367,6 +391,8 @@ pub(crate) const KEYS: &[Key] = &[
     key("roles.tags", Texts, "Tags for all its tasks, which `--tags` and `--skip-tags` select by.").example("[security]"),
     key("roles.become", Boolean, "Whether its tasks run as root.").default("false").example("true"),
 ];
+
+pub(crate) const PATCH_TYPES: &[&str] = &["strategic", "merge", "json"];
 
 pub(crate) const VOLUME_TYPES: &[&str] = &[
     "DirectoryOrCreate",

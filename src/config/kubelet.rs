@@ -1,32 +1,20 @@
-//! `kubernetes.kubelet` and the variable `kubelet_config`. The kubelet skips a field it does not
-//! know, and fails to start on one of the wrong type, so both are caught here.
+//! `kubernetes.kubelet` and the variable `kubelet_config`.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::{Value, json};
 
+use super::fields::{Fields, LOGGING, Type};
 use super::host_vars::HostVars;
 use super::reader::Reader;
 use super::values;
 use crate::ansible::inventory::Vars;
-use crate::base::problem::{Problem, suggest};
+use crate::base::problem::Problem;
 use crate::base::yaml::Node;
 
-#[derive(Clone, Copy)]
-enum Type {
-    Boolean,
-    Integer,
-    Number,
-    Text,
-    Duration,
-    TextMap,
-    List,
-    Map,
-}
-
 /// The fields of `KubeletConfiguration`, from `config/v1beta1/types.go` in k8s.io/kubelet 0.37.
-const FIELDS: [(Type, &str); 8] = [
+const TOP: &[(Type, &str)] = &[
     (
         Type::Boolean,
         "cgroupsPerQOS cpuCFSQuota enableContentionProfiling enableControllerAttachDetach \
@@ -70,9 +58,10 @@ const FIELDS: [(Type, &str); 8] = [
     ),
     (
         Type::Map,
-        "authentication authorization crashLoopBackOff featureGates logging memorySwap \
+        "authentication authorization crashLoopBackOff memorySwap \
          staticPodURLHeader tracing userNamespaces",
     ),
+    (Type::BooleanMap, "featureGates"),
     (Type::Number, "memoryThrottlingFactor"),
     (
         Type::Duration,
@@ -85,8 +74,36 @@ const FIELDS: [(Type, &str); 8] = [
     ),
 ];
 
-/// Fields that provision sets, each with what to do instead.
-const OWNED: [(&str, &str); 6] = [
+const NESTED: &[(Type, &str)] = &[
+    (
+        Type::Map,
+        "authentication.anonymous authentication.webhook authentication.x509 \
+         authorization.webhook reservedMemory.limits",
+    ),
+    (
+        Type::Boolean,
+        "authentication.anonymous.enabled authentication.webhook.enabled",
+    ),
+    (
+        Type::Integer,
+        "reservedMemory.numaNode shutdownGracePeriodByPodPriority.priority \
+         shutdownGracePeriodByPodPriority.shutdownGracePeriodSeconds \
+         tracing.samplingRatePerMillion userNamespaces.idsPerPod",
+    ),
+    (
+        Type::Text,
+        "authentication.x509.clientCAFile authorization.mode memorySwap.swapBehavior \
+         registerWithTaints.effect registerWithTaints.key registerWithTaints.timeAdded \
+         registerWithTaints.value tracing.endpoint",
+    ),
+    (
+        Type::Duration,
+        "authentication.webhook.cacheTTL authorization.webhook.cacheAuthorizedTTL \
+         authorization.webhook.cacheUnauthorizedTTL crashLoopBackOff.maxContainerRestartPeriod",
+    ),
+];
+
+const OWNED: &[(&str, &str)] = &[
     ("apiVersion", "remove it: list only the settings"),
     ("kind", "remove it: list only the settings"),
     (
@@ -104,14 +121,12 @@ const OWNED: [(&str, &str); 6] = [
     ("clusterDomain", "set `network.dns_domain` instead"),
 ];
 
-/// A duration as Go spells it, which has no days.
-const DURATION: &str = r"^(0|([0-9]*\.?[0-9]+(ns|us|µs|ms|s|m|h))+)$";
-
-fn fields() -> impl Iterator<Item = (&'static str, Type)> {
-    let each = |(kind, names): (Type, &'static str)| names.split(' ').map(move |name| (name, kind));
-    let is_free = |(name, _): &(&str, Type)| OWNED.iter().all(|(owned, _)| owned != name);
-    FIELDS.into_iter().flat_map(each).filter(is_free)
-}
+const FIELDS: Fields = Fields {
+    component: "kubelet",
+    kind: "KubeletConfiguration v1beta1",
+    known: &[TOP, NESTED, LOGGING],
+    owned: OWNED,
+};
 
 /// An amount as Kubernetes spells it.
 const QUANTITY: &str = r"^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][0-9]+)?$";
@@ -119,7 +134,7 @@ const RESERVABLE: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pid"];
 
 pub(super) fn read(reader: &Reader) -> Vars {
     const PATH: &str = "kubernetes.kubelet.config";
-    let checked = |name: &str, node: &Node| field(name, node.to_value(), node.to_text_value());
+    let checked = |name: &str, node: &Node| field(name, &node.to_value(), &node.to_text_value());
     let mut config = Vars::new();
     for (name, at, node) in reader.entries(PATH) {
         if let Some(value) = reader.accept(PATH, at, checked(name, node)) {
@@ -152,7 +167,7 @@ pub(super) fn of_host(host: &HostVars) -> Vars {
         Some((Value::Object(typed), written)) => (typed.into_iter())
             .filter_map(|(name, value)| {
                 let text = stringified(written.get(&name).unwrap_or(&value));
-                let value = host.accept(NAME, field(&name, value, text))?;
+                let value = host.accept(NAME, field(&name, &value, &text))?;
                 Some((name, value))
             })
             .collect(),
@@ -171,6 +186,7 @@ fn stringified(value: &Value) -> Value {
         Value::Object(map) => (map.iter())
             .map(|(key, value)| (key.clone(), stringified(value)))
             .collect(),
+        Value::Array(items) => items.iter().map(stringified).collect(),
         other => other.clone(),
     }
 }
@@ -207,67 +223,17 @@ fn unworkable(name: &str, value: &Value) -> Option<&'static str> {
 }
 
 /// Checks a field, given with YAML's types and as the text that was written.
-fn field(name: &str, typed: Value, text: Value) -> Result<Value, Problem> {
-    static IS_DURATION: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(DURATION).ok());
-    if let Some((_, help)) = OWNED.iter().find(|(owned, _)| *owned == name) {
-        return Err(problem!("`{name}` is set by provision").help(*help));
-    }
-    let Some((_, kind)) = fields().find(|(known, _)| *known == name) else {
-        let cause = format!("`{}` is not a kubelet setting", name.escape_debug());
-        let help = suggest(name, fields().map(|(name, _)| name))
-            .unwrap_or_else(|| "use the field names of KubeletConfiguration v1beta1".into());
-        return Err(Problem::new(cause).help(help));
-    };
-    let value = match kind {
-        Type::Text | Type::Duration | Type::TextMap => text,
-        _ => typed,
-    };
+fn field(name: &str, typed: &Value, text: &Value) -> Result<Value, Problem> {
+    let value = FIELDS.check(name, typed, text)?;
     if let Some(help) = unworkable(name, &value) {
         return Err(problem!("`{name}` cannot be {value}").help(help));
     }
-    let is_duration = |text| {
-        IS_DURATION
-            .as_ref()
-            .is_some_and(|shape| shape.is_match(text))
-    };
-    let is_text_map = |map: &Vars| map.values().all(Value::is_string);
-    let (fits, wanted) = match kind {
-        Type::Boolean => (value.is_boolean(), "true or false, without quotes"),
-        Type::Integer => (value.is_i64(), "a whole number, without quotes"),
-        Type::Number => (value.is_number(), "a number, without quotes"),
-        Type::Text => (value.is_string(), "a single value"),
-        Type::Duration => (
-            value.as_str().is_some_and(is_duration),
-            "a time such as 90s, 5m or 24h",
-        ),
-        Type::TextMap => (
-            value.as_object().is_some_and(is_text_map),
-            "a map of single values",
-        ),
-        Type::List => (value.is_array(), "a list"),
-        Type::Map => (value.is_object(), "a map"),
-    };
-    match fits {
-        true if matches!(name, "kubeReserved" | "systemReserved") => {
-            check_reserved(&value).map(|()| value)
-        }
-        true => Ok(value),
-        false => Err(problem!("`{name}` has the wrong type").help(format!("write {wanted}"))),
+    if matches!(name, "kubeReserved" | "systemReserved") {
+        check_reserved(&value)?;
     }
+    Ok(value)
 }
 
 pub(super) fn schema() -> Value {
-    let property = |(name, kind): (&str, Type)| {
-        let kind = match kind {
-            Type::Boolean => json!("boolean"),
-            Type::Integer => json!("integer"),
-            Type::Number => json!("number"),
-            Type::Text | Type::Duration => json!(["string", "number"]),
-            Type::TextMap | Type::Map => json!("object"),
-            Type::List => json!("array"),
-        };
-        (name.to_owned(), json!({ "type": kind }))
-    };
-    let properties: Vars = fields().map(property).collect();
-    json!({"type": "object", "properties": properties, "additionalProperties": false})
+    FIELDS.schema()
 }

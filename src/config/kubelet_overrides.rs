@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Cluster;
+use super::{Cluster, Machine};
 use crate::base::json::merge;
 
 /// What the user set for one node: the cluster's gates and fields, then the host's own.
@@ -18,6 +18,20 @@ pub(crate) fn users_kubelet(cluster: &Cluster, node: &str) -> Value {
         merge(&mut config, &json!(machine.kubelet_config));
     }
     config
+}
+
+/// The flags that `cluster.yaml` and the inventory give one node, each as one argument.
+pub(crate) fn kubelet_arguments(cluster: &Cluster, machine: &Machine) -> Vec<String> {
+    let mut flags = cluster.kubernetes.kubelet.extra_args.clone();
+    flags.extend(machine.kubelet_extra_args.clone());
+    if cluster.kubernetes.has_external_cloud {
+        flags.insert("cloud-provider".to_owned(), "external".to_owned());
+    }
+    Vec::from_iter(
+        flags
+            .iter()
+            .map(|(name, value)| format!("--{name}={value}")),
+    )
 }
 
 /// Whether the user lets this node's kubelet run on cgroup v1. `kubeadm join` gets the same field

@@ -5,26 +5,32 @@ mod addon_values;
 mod addons;
 pub(crate) mod addresses;
 mod api_server;
+mod authentication;
 mod certificates;
 mod chart;
 mod component;
 mod connection;
+mod dns;
 mod downloads;
 pub mod entry;
 mod etcd;
 mod extra_vars;
+mod fields;
 mod groups;
 mod host_vars;
 mod hosts;
 mod json_schema;
 pub(crate) mod keys;
+mod kube_proxy;
 mod kubelet;
+mod kubelet_flags;
 pub(crate) mod kubelet_overrides;
 pub(crate) mod layout;
 pub(crate) mod machine;
 pub(crate) mod names;
 mod network;
 mod plugin;
+mod pod_patch;
 pub(crate) mod reader;
 mod registry;
 mod removed;
@@ -58,9 +64,10 @@ use crate::base::yaml::{Document, Node};
 use crate::ssh;
 
 pub(crate) use addons::{Declared, image_registry};
+pub(crate) use authentication::Anonymous;
 pub(crate) use certificates::{Certificates, UsersCa};
 pub(crate) use chart::{Chart, ChartSource, ValuesFrom, ValuesSource, helm_typed};
-pub(crate) use component::{Component, Volume};
+pub(crate) use component::{Component, Volume, check_pod_flag};
 pub(crate) use etcd::Etcd;
 pub(crate) use extra_vars::parse_extra_vars;
 pub(crate) use groups::{add_inventory_of, derive_groups};
@@ -70,6 +77,7 @@ pub use machine::Machine;
 pub(crate) use names::{NodeName, Taint};
 pub(crate) use network::{Encapsulation, Ipv6Cidrs, Network, PolicyMode, Proxy, ProxyMode};
 pub(crate) use plugin::Plugin;
+pub(crate) use pod_patch::PodPatch;
 #[cfg(test)]
 pub(crate) use registry::Mirror;
 pub(crate) use registry::{Login, Registry, password};
@@ -200,6 +208,12 @@ pub fn load(schema: &Schema, file: &Path, overrides: &Overrides) -> Result<Clust
     findings.error(shape::check(schema, &root, excused)?);
     let mut cluster = read(schema, &root, overrides, &findings);
     if let Some(cluster) = &mut cluster {
+        if cluster.kubernetes.has_external_cloud {
+            for machine in &mut cluster.machines {
+                let key = machine::CLOUD_PROVIDER.to_owned();
+                machine.annotations.insert(key, "external".to_owned());
+            }
+        }
         for options in Vec::from_iter(cluster.all_options().cloned()) {
             options.resolve(cluster);
         }

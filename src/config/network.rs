@@ -6,8 +6,10 @@ use indexmap::IndexMap;
 use ipnet::IpNet;
 use serde::Serialize;
 
+use super::dns::{self, Dns};
 use super::reader::Reader;
-use super::{Machine, Plugin, names, values};
+use super::{Machine, Plugin, kube_proxy, names, values};
+use crate::ansible::inventory::Vars;
 use crate::base::problem::Problem;
 use crate::ssh::Target;
 
@@ -16,11 +18,9 @@ const SERVICE_PREFIXES: std::ops::RangeInclusive<u8> = 12..=28;
 /// kubeadm refuses a pod CIDR with more than 2^16 subnets for nodes.
 const MAX_SUBNET_BITS: u8 = 16;
 const LONGEST_NODE_PREFIX: u8 = 28;
-/// The limit of CoreDNS's `forward`.
-const MAX_UPSTREAMS: usize = 15;
 const SEPARATE: &str = "give pods and services separate CIDRs";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Network {
     pub plugin: Plugin,
     /// Only if the file has the key, since a cluster that holds policies must choose.
@@ -33,9 +33,12 @@ pub(crate) struct Network {
     pub dns_domain: String,
     /// Where cluster DNS sends other names. With none, it uses its node's resolver.
     pub dns_upstreams: Vec<SocketAddr>,
+    pub dns: Dns,
     /// The address of node-local DNS, if that is enabled.
     pub dns_cache: Option<IpAddr>,
     pub proxy: Proxy,
+    /// Merged over our KubeProxyConfiguration.
+    pub proxy_config: Vars,
     /// Whether the plugin serves Services, in place of kube-proxy.
     pub replaces_proxy: bool,
     /// The second family of a dual-stack cluster.
@@ -126,10 +129,13 @@ pub(super) fn read(
     }
     let policy = policy(reader, plugin);
     let dns_domain = reader.value("network.dns_domain", names::dns_domain);
-    let dns_upstreams = dns_upstreams(reader, services);
+    let dns_upstreams = dns::upstreams(reader, services);
+    let dns = dns::read(reader, services, dns_domain.as_deref().unwrap_or_default());
     let replacement = plugin.and_then(Plugin::replacement_key);
     let replacement = replacement.filter(|path| reader.flag(path));
     let proxy = proxy(reader, replacement);
+    let mode = proxy.map_or(ProxyMode::Iptables, |proxy| proxy.mode);
+    let proxy_config = kube_proxy::read(reader, mode.name());
     let nodes = machines.iter().filter(|machine| machine.is_node()).count();
     let avoid_hosts = |path: &str, cidr: Option<IpNet>| {
         if let Some(problem) = cidr.and_then(|cidr| host_overlap(cidr, machines, targets)) {
@@ -155,8 +161,10 @@ pub(super) fn read(
         encapsulation: encapsulation?,
         dns_domain: dns_domain?,
         dns_upstreams,
+        dns,
         dns_cache: None,
         proxy: proxy?,
+        proxy_config,
         replaces_proxy: replacement.is_some(),
         ipv6,
     })
@@ -176,23 +184,6 @@ fn policy(reader: &Reader, plugin: Option<Plugin>) -> Option<PolicyMode> {
     let help = "remove it: it has an effect only with `bridge` and `flannel`";
     reader.refuse(PATH, Problem::new(cause).help(help));
     None
-}
-
-fn dns_upstreams(reader: &Reader, services: Option<IpNet>) -> Vec<SocketAddr> {
-    const PATH: &str = "network.dns_upstreams";
-    let cluster_dns = services.and_then(|cidr| cidr.hosts().nth(9));
-    let upstreams = reader.values(PATH, |text| match values::dns_server(text)? {
-        server if server.ip().is_loopback() || Some(server.ip()) == cluster_dns => {
-            Err(values::refuse(text, "would make cluster DNS ask itself")
-                .help("name a server outside the cluster, and not on a loopback address"))
-        }
-        server => Ok(server),
-    });
-    if upstreams.len() > MAX_UPSTREAMS {
-        let help = format!("CoreDNS takes at most {MAX_UPSTREAMS}");
-        reader.refuse(PATH, Problem::new("too many servers").help(help));
-    }
-    upstreams
 }
 
 /// `replacement` is the key by which the plugin takes kube-proxy's place, if it does.

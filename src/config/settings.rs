@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use super::authentication::{self, Authentication};
+use super::kubelet_flags::{self, Flags};
+use super::pod_patch::{self, PodPatch};
 use super::reader::Reader;
 use super::values::{self, Endpoint, VersionRequest};
 use super::{Component, api_server, component, kubelet, layout};
@@ -22,6 +25,8 @@ pub(crate) struct Kubernetes {
     pub controller_manager: Component,
     pub scheduler: Component,
     pub kubelet: Kubelet,
+    pub patches: Vec<PodPatch>,
+    pub has_external_cloud: bool,
     pub feature_gates: BTreeMap<String, bool>,
     pub encrypt_secrets: bool,
 }
@@ -30,6 +35,7 @@ pub(crate) struct Kubernetes {
 pub(crate) struct Api {
     pub endpoint: Option<Endpoint>,
     pub sans: Vec<String>,
+    pub authentication: Option<Authentication>,
     pub vip: Option<Vip>,
 }
 
@@ -43,6 +49,7 @@ pub(crate) struct Vip {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Kubelet {
     pub config: Vars,
+    pub extra_args: Flags,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -102,6 +109,7 @@ pub(super) fn kubernetes(reader: &Reader) -> Option<Kubernetes> {
         api: Api {
             endpoint: reader.value("kubernetes.api.endpoint", values::endpoint),
             sans: reader.values("kubernetes.api.sans", values::san),
+            authentication: authentication::read(reader, &apiserver),
             vip: None,
         },
         apiserver_files: api_server::read(reader, &mut apiserver, encrypt_secrets),
@@ -110,7 +118,11 @@ pub(super) fn kubernetes(reader: &Reader) -> Option<Kubernetes> {
         scheduler: read(&component::SCHEDULER),
         kubelet: Kubelet {
             config: kubelet::read(reader),
+            extra_args: kubelet_flags::read(reader),
         },
+        patches: pod_patch::read_all(reader),
+        has_external_cloud: reader.choice("kubernetes.cloud_provider", &[false, true])
+            == Some(true),
         feature_gates,
         encrypt_secrets,
         // Last, so that a bad version hides no other error.

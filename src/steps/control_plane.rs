@@ -15,7 +15,7 @@ use crate::artifacts::release::rules::Minor;
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::hash;
 use crate::cluster::health::Component;
-use crate::cluster::kubeadm::{self, config};
+use crate::cluster::kubeadm::{self, config, patched};
 use crate::cluster::pki::encryption::Phase;
 use crate::cluster::{hardening, pki};
 use crate::config::layout;
@@ -128,6 +128,42 @@ async fn waits_for_kubelets(ctx: &HostContext) -> Result<bool, Failure> {
     Ok(!answers.iter().all(Output::success))
 }
 
+/// What the kubeadm at `binary` makes of `input`, with `kubernetes.patches`.
+async fn render(
+    ctx: &HostContext,
+    binary: &str,
+    input: [Value; 2],
+) -> Result<BTreeMap<String, String>, Failure> {
+    const KEY: &str = "kubernetes.patches";
+    let (host, patches) = (&ctx.member.host, &ctx.cluster().kubernetes.patches);
+    let plain = kubeadm::manifests(host, binary, input.clone(), &[]).await?;
+    if patches.is_empty() {
+        return Ok(plain);
+    }
+    let at = ctx.cluster().location(KEY);
+    let result = kubeadm::manifests(host, binary, input, patches).await;
+    let result = result.map_err(|failure| failure.at(&at))?;
+    for patch in patches {
+        let target = patch.target;
+        let pod = |all: &BTreeMap<String, String>| {
+            serde_yaml::from_str::<Value>(all.get(target).map_or("", String::as_str))
+                .map_err(|error| failure!("cannot read kubeadm's manifest of {target}: {error}"))
+        };
+        let after = pod(&result)?;
+        patched::check(target, &pod(&plain)?, &after).map_err(|mut problem| {
+            problem.message = format!("{KEY}: in {target}, {}", problem.message);
+            Failure::from(problem).at(&at)
+        })?;
+        if let Some(field) = patched::dropped(patch, &after) {
+            ctx.step.warn(format!(
+                "{}: `{field}` is not in the manifest of {target}: a Pod has no such field, or a later patch removes it",
+                patch.location
+            ));
+        }
+    }
+    Ok(result)
+}
+
 /// The variables of the role `control_plane`. `None` in a plan that cannot know them.
 async fn manifests(
     ctx: &HostContext,
@@ -152,14 +188,9 @@ async fn manifests(
         return Ok(None);
     }
     let settings = config::cluster(cluster, release, &state.membership, phase, Some(&inputs));
-    let input = config::documents(&[
-        config::init(
-            &member.record,
-            member.survey.runtime_layout(cluster.runtime),
-        ),
-        settings,
-    ]);
-    let mut manifests = kubeadm::manifests(&member.host, &binary.staged_path(), &input).await?;
+    let runtime = member.survey.runtime_layout(cluster.runtime);
+    let input = [config::init(&member.record, runtime), settings];
+    let mut manifests = Box::pin(render(ctx, &binary.staged_path(), input)).await?;
     manifests.retain(|name, _| pods.iter().any(|pod| pod.name() == name));
     let files = api_server_files(ctx)?;
     let mut unused = READ_BY_API_SERVER.to_vec();

@@ -11,6 +11,7 @@ use crate::base::event::Failure;
 use crate::cluster::health::Component;
 use crate::cluster::kubeadm::config;
 use crate::cluster::pki::kubeconfig;
+use crate::config::kubelet_overrides::kubelet_arguments;
 use crate::config::{RuntimeLayout, addresses, layout};
 use crate::host::clean;
 use crate::host::files::DesiredFile;
@@ -80,6 +81,12 @@ fn kubelet_kubeconfig(ctx: &HostContext) -> String {
     )
 }
 
+/// `text` as one word of `ExecStart`, in which systemd expands nothing.
+fn unit_word(text: &str) -> String {
+    let text = text.replace('\\', "\\\\").replace('"', "\\\"");
+    format!("\"{}\"", text.replace('%', "%%").replace('$', "$$"))
+}
+
 pub(crate) async fn kubelet(ctx: HostContext) -> Result<(), Failure> {
     let (member, survey) = (&ctx.member.record, &ctx.member.survey);
     let has_credentials = member.control_plane || survey.joined();
@@ -96,8 +103,12 @@ pub(crate) async fn kubelet(ctx: HostContext) -> Result<(), Failure> {
         && rules::kubelet_has_containerd_flag(
             ctx.kept("kubelet").unwrap_or(&ctx.release()?.version),
         );
+    // In the unit, since `kubeadm join` starts the kubelet with a kubeadm-flags.env of its own.
+    let arguments = kubelet_arguments(ctx.cluster(), &ctx.member.machine);
+    let arguments = Vec::from_iter(arguments.iter().map(|argument| unit_word(argument)));
     let variables = json!({"kubelet": {
         "containerd": names_socket.then(|| ctx.runtime().socket()),
+        "arguments": arguments,
         "node_ips": member.node_ips(),
         "resolver": survey.facts.pod_resolver().is_none().then_some(resolver),
         "resolver_path": layout::POD_RESOLVER,

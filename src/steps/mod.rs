@@ -8,6 +8,7 @@ pub(crate) mod builder;
 pub(crate) mod ca_readers;
 mod certificates;
 pub(crate) mod checks;
+pub(crate) mod cloud;
 pub(crate) mod context;
 pub(crate) mod control_plane;
 pub(crate) mod denial;

@@ -79,6 +79,7 @@ pub(crate) struct Surveying {
 pub(crate) struct Progress {
     etcd_steps: Mutex<BTreeMap<String, bool>>,
     ready_nodes: Mutex<BTreeSet<String>>,
+    unproven: Mutex<BTreeSet<String>>,
     addon_plan: Mutex<BTreeMap<String, Vec<String>>>,
 }
 
@@ -213,6 +214,11 @@ impl Run {
     /// The nodes that this run has seen Ready.
     pub(crate) fn ready_nodes(&self) -> MutexGuard<'_, BTreeSet<String>> {
         lock(&self.progress.ready_nodes)
+    }
+
+    /// Those of kube-proxy and CoreDNS with a change that is undone unless it rolls out.
+    pub(crate) fn unproven(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        lock(&self.progress.unproven)
     }
 
     /// Each addon's changes, for the table that closes a plan.

@@ -7,15 +7,17 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::addons::pass::{apply_built_in, is_dns_current};
+use super::addons::pass::{apply_built_in, is_dns_current, wanted_dns_placement};
 use super::context::{ClusterContext, plan_is_blind};
 use super::those;
-use super::variables::{self, DnsPlacement};
+use super::variables::DnsPlacement;
 use super::verify::why_stuck;
+use crate::addons::previous;
 use crate::base::event::{Change, Failure, Outcome};
-use crate::cluster::api::{Api, count, items};
+use crate::cluster::api::{Api, items, text};
+use crate::cluster::node;
 use crate::cluster::objects::{Meta, PodExt};
-use crate::cluster::{node, rollout};
+use crate::cluster::rollout::{self, Workload};
 use crate::config::ProxyMode;
 
 const DNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
@@ -34,20 +36,19 @@ async fn place_dns(ctx: &ClusterContext) -> Result<(), Failure> {
     let Some(live) = api.get(DNS).await? else {
         return Ok(());
     };
-    let placed = DnsPlacement {
-        // Any other number is an autoscaler's.
-        replicas: count(&live, "/spec/replicas").clamp(1, 2),
-        tolerations: json!(items(&live, "/spec/template/spec/tolerations")),
-    };
+    let (mut placed, wanted) = (DnsPlacement::of(&live), wanted_dns_placement(ctx));
+    let mut managers = items(&live, "/metadata/managedFields").iter();
+    if managers.any(|manager| text(manager, "/subresource") == "scale") {
+        // Any higher number is an autoscaler's.
+        placed.replicas = placed.replicas.clamp(1, wanted.replicas.max(2));
+    }
     // Applied whole, it leaves `apply` nothing to do. But no other edit may come along.
     if is_dns_current(ctx, &placed).await {
         return apply_built_in(ctx, "coredns").await;
     }
-    let wanted = variables::dns_placement(ctx);
     let change = Change::new("update the replicas and tolerations of coredns");
     let changes = Vec::from_iter((wanted != placed).then_some(change));
-    let template = json!({"spec": {"tolerations": wanted.tolerations}});
-    let patch = json!({"spec": {"replicas": wanted.replicas, "template": template}});
+    let patch = wanted.patch(&placed);
     let patching = async {
         api.merge(DNS, &patch).await?;
         Ok(())
@@ -108,10 +109,67 @@ async fn stuck_dns(ctx: &ClusterContext) -> Failure {
     }
 }
 
-/// Not for a plan: it waits, and may patch kube-proxy.
+/// Waits until `workload` runs its current template, but for `excused` pods.
+async fn await_rollout(
+    ctx: &ClusterContext,
+    workload: &Workload,
+    excused: u64,
+) -> Result<(), Failure> {
+    let (api, name, app, path) = (&ctx.state.api, workload.name, workload.app, workload.path());
+    let rolled_out = async {
+        let check = |workload: &_| rollout::rolled_out(workload, excused);
+        let why = tokio::select! {
+            end = api.watch_until(&path, ctx.timeout(), check) => match end {
+                Ok(_) => return Ok(()),
+                Err(why) => why,
+            },
+            why = rollout::hopeless(api, app) => why,
+            mut failure = Box::pin(stuck_dns(ctx)), if name == "coredns" => {
+                failure.message = format!("{name} has not rolled out: {failure}");
+                return Err(failure);
+            }
+        };
+        Err(failure!("{name} has not rolled out: {why}")
+            .with_output(rollout::explain(api, app).await))
+    };
+    let is_widened = excused > 0 && name == "kube-proxy" && widen(api, &path).await?;
+    let result = ctx.waiting(name, rolled_out).await;
+    if is_widened {
+        api.merge(&path, &window(1)).await?;
+    }
+    result
+}
+
+/// Undoes the change that has ended in `failure`, which it gives back as `Ok` if the workload works again.
+async fn undo(
+    ctx: &ClusterContext,
+    workload: &Workload,
+    excused: u64,
+    mut failure: Failure,
+) -> Result<Failure, Failure> {
+    if let Err(why) = previous::put_back(&ctx.state.api, workload.name).await {
+        failure.message = format!("{failure}; its previous settings could not be put back: {why}");
+        return Err(failure);
+    }
+    failure.message = format!("{failure}; its previous settings are back");
+    match await_rollout(ctx, workload, excused).await {
+        Ok(()) => {
+            failure.message.push_str(", and it is healthy again");
+            Ok(failure)
+        }
+        Err(why) => {
+            failure.message = format!("{failure}, but {why}");
+            Err(failure)
+        }
+    }
+}
+
+/// Not for a plan: it waits, may patch kube-proxy, and undoes a change that does not roll out.
 pub(crate) async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
-    // CoreDNS reaches the API through a Service, so without kube-proxy it waits for the user's.
-    if !has_proxy(&ctx) {
+    let unproven = std::mem::take(&mut *ctx.run.unproven());
+    // CoreDNS reaches the API through a Service, so without kube-proxy it waits for the user's,
+    // unless it has served before this change.
+    if !has_proxy(&ctx) && unproven.is_empty() {
         return Ok(());
     }
     // Either every node has failed and said why, or the run has touched none.
@@ -131,39 +189,45 @@ pub(crate) async fn rollouts(ctx: ClusterContext) -> Result<(), Failure> {
             .as_ref()
             .is_some_and(|workload| rollout::rolled_out(workload, 0).is_ok())
     });
+    let mut failures = Vec::new();
     for workload in rollout::BUILT_IN {
-        let (name, app, path) = (workload.name, workload.app, workload.path());
-        if lacks_network && name != "kube-proxy" {
+        let name = workload.name;
+        if !workload.is_installed(&ctx.cluster().network) || (lacks_network && name != "kube-proxy")
+        {
             continue;
         }
-        let rolled_out = async {
-            let check = |workload: &_| rollout::rolled_out(workload, excused);
-            let why = tokio::select! {
-                end = api.watch_until(&path, ctx.timeout(), check) => match end {
-                    Ok(_) => return Ok(()),
-                    Err(why) => why,
-                },
-                why = rollout::hopeless(api, app) => why,
-                mut failure = Box::pin(stuck_dns(&ctx)), if name == "coredns" => {
-                    failure.message = format!("{name} has not rolled out: {failure}");
-                    return Err(failure);
-                }
-            };
-            Err(failure!("{name} has not rolled out: {why}")
-                .with_output(rollout::explain(api, app).await))
+        let end = match is_settled {
+            true => Ok(()),
+            false => Box::pin(await_rollout(&ctx, &workload, excused)).await,
         };
-        if !is_settled {
-            let is_widened = excused > 0 && name == "kube-proxy" && widen(api, &path).await?;
-            let result = ctx.waiting(name, rolled_out).await;
-            if is_widened {
-                api.merge(&path, &window(1)).await?;
+        let undone = match end {
+            Ok(()) => {
+                if unproven.contains(name) {
+                    previous::forget(api, name).await?;
+                }
+                ctx.step
+                    .task(format!("check that {name} has rolled out"), Outcome::Ok);
+                continue;
             }
-            result?;
+            // Another command's change follows from its nodes, and the next `apply` checks it.
+            Err(failure) if unproven.contains(name) && ctx.run.is_apply() && !failure.stopped => {
+                Box::pin(undo(&ctx, &workload, excused, failure)).await
+            }
+            Err(failure) => Err(failure),
+        };
+        match undone {
+            Ok(failure) => failures.push(failure),
+            Err(failure) => {
+                failures.push(failure);
+                break;
+            }
         }
-        ctx.step
-            .task(format!("check that {name} has rolled out"), Outcome::Ok);
     }
-    Ok(())
+    let last = failures.pop();
+    for failure in failures {
+        ctx.step.fault(failure);
+    }
+    last.map_or(Ok(()), Err)
 }
 
 /// [`rollouts`], for a run that has not seen to the nodes itself.

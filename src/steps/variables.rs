@@ -11,6 +11,8 @@ use super::those;
 use crate::ansible::template::{Scope, Vars};
 use crate::artifacts::release::{Arch, File, Image, RUNTIMES, Release, rules};
 use crate::base::event::Failure;
+use crate::base::json::merge;
+use crate::cluster::api::{count, items};
 use crate::cluster::{hardening, node};
 use crate::config::{Cluster, Machine, addresses, layout};
 use crate::host::membership::MemberRecord;
@@ -172,53 +174,153 @@ pub(crate) fn nodes(ctx: &ClusterContext) -> Vec<&Machine> {
     Vec::from_iter(members.filter_map(|member| ctx.run.project.machine(&member.name)))
 }
 
+/// CoreDNS gets one more replica for so many nodes.
+const NODES_PER_REPLICA: usize = 16;
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+
 /// The part of CoreDNS's Deployment that follows from which nodes there are.
 #[derive(PartialEq)]
 pub(crate) struct DnsPlacement {
     pub replicas: u64,
     pub tolerations: Value,
+    /// There are more replicas than nodes for them.
+    pub is_crowded: bool,
 }
 
-pub(crate) fn dns_placement(ctx: &ClusterContext) -> DnsPlacement {
-    let nodes = nodes(ctx);
-    let open = |machine: &&&Machine| {
-        machine
-            .taints
-            .iter()
-            .all(|taint| taint.effect == "PreferNoSchedule" || taint.key == node::CONTROL_PLANE)
-    };
-    let (candidates, tolerations) = match nodes.iter().filter(open).count() {
-        0 => (nodes.len(), json!([{"operator": "Exists"}])),
-        open => (
-            open,
-            json!([{"key": "CriticalAddonsOnly", "operator": "Exists"}, node::control_plane_taint()]),
-        ),
-    };
-    DnsPlacement {
-        replicas: candidates.clamp(1, 2) as u64,
-        tolerations,
+impl DnsPlacement {
+    pub(crate) fn among(cluster: &Cluster, nodes: &[&Machine]) -> Self {
+        let open = |machine: &&&Machine| {
+            machine
+                .taints
+                .iter()
+                .all(|taint| taint.effect == "PreferNoSchedule" || taint.key == node::CONTROL_PLANE)
+        };
+        let mut tolerations = vec![
+            json!({"key": "CriticalAddonsOnly", "operator": "Exists"}),
+            node::control_plane_taint(),
+        ];
+        // A cloud controller may need cluster DNS to reach its cloud.
+        if cluster.kubernetes.has_external_cloud {
+            tolerations.push(json!({"key": node::UNINITIALIZED, "operator": "Exists"}));
+        }
+        let (candidates, tolerations) = match nodes.iter().filter(open).count() {
+            0 => (nodes.len().max(1), json!([{"operator": "Exists"}])),
+            open => (open, json!(tolerations)),
+        };
+        let grown = nodes.len().div_ceil(NODES_PER_REPLICA).max(2);
+        let replicas = (cluster.network.dns.replicas).unwrap_or(grown.min(candidates) as u64);
+        Self {
+            replicas,
+            tolerations,
+            is_crowded: replicas > candidates as u64,
+        }
+    }
+
+    pub(crate) fn of(deployment: &Value) -> Self {
+        let required = format!("/spec/template/spec/affinity/podAntiAffinity/{REQUIRED}");
+        Self {
+            replicas: count(deployment, "/spec/replicas"),
+            tolerations: json!(items(deployment, "/spec/template/spec/tolerations")),
+            is_crowded: deployment.pointer(&required).is_none(),
+        }
+    }
+
+    /// Required where it can be met, or all replicas would land on the first node that is Ready.
+    /// Only pods of one revision repel each other, so that a single node can take a rollout.
+    fn anti_affinity(&self) -> Value {
+        let term = json!({
+            "topologyKey": "kubernetes.io/hostname",
+            "labelSelector": {"matchLabels": {"k8s-app": "kube-dns"}},
+            "matchLabelKeys": ["pod-template-hash"],
+        });
+        match self.is_crowded {
+            true => json!({PREFERRED: [{"weight": 100, "podAffinityTerm": term}]}),
+            false => json!({REQUIRED: [term]}),
+        }
+    }
+
+    /// The merge patch of a Deployment that is `placed` so.
+    pub(crate) fn patch(&self, placed: &Self) -> Value {
+        let mut pod = json!({"tolerations": self.tolerations});
+        if self.is_crowded != placed.is_crowded {
+            let mut rules = json!({REQUIRED: null, PREFERRED: null});
+            merge(&mut rules, &self.anti_affinity());
+            merge(&mut pod, &json!({"affinity": {"podAntiAffinity": rules}}));
+        }
+        json!({"spec": {"replicas": self.replicas, "template": {"spec": pod}}})
     }
 }
 
-pub(crate) fn for_manifests(ctx: &ClusterContext, dns: &DnsPlacement) -> Result<Scope, Failure> {
-    let cluster = ctx.cluster();
-    let resolves =
-        |host: &Arc<Member>| host.record.is_node() && host.survey.facts.pod_resolver().is_some();
-    let coredns = ctx.release()?.component("coredns");
-    Ok(data([json!({
-        "images": image_names(ctx.release()?),
+pub(crate) fn dns_placement(ctx: &ClusterContext) -> DnsPlacement {
+    DnsPlacement::among(ctx.cluster(), &nodes(ctx))
+}
+
+/// The variables of kube-proxy and CoreDNS, but for their images.
+pub(crate) fn of_services(
+    cluster: &Cluster,
+    dns: &DnsPlacement,
+    forwards: bool,
+    can_disable_cache: bool,
+) -> Value {
+    let network = &cluster.network;
+    let zones = network.dns.zones.iter();
+    let zones = zones.map(|(name, servers)| json!({"name": name, "servers": servers}));
+    let hosts = network.dns.hosts.iter().flat_map(|(name, all)| {
+        (all.iter()).map(move |address| json!({"name": name, "address": address}))
+    });
+    json!({
         "api_endpoint": addresses::api_endpoint(cluster),
-        "network": {"pods": addresses::pod_cidrs(&cluster.network), "dns_domain": cluster.network.dns_domain},
-        "proxy": cluster.network.proxy,
+        "network": {"pods": addresses::pod_cidrs(network), "dns_domain": network.dns_domain},
+        "proxy": network.proxy,
+        "proxy_config": network.proxy_config,
         "feature_gates": cluster.kubernetes.feature_gates,
         "dns": {
-            "address": addresses::dns_address(&cluster.network),
-            "upstreams": cluster.network.dns_upstreams,
-            "forwards": addresses::sets_dns_upstream(cluster) || ctx.state.present.values().any(resolves),
-            // Or a new Service would stay unknown for 30 s to whoever has asked too early.
-            "can_disable_cache": coredns.is_some_and(|dns| rules::coredns_can_disable_cache(&dns.version)),
+            "address": addresses::dns_address(network),
+            "upstreams": network.dns_upstreams,
+            "zones": Vec::from_iter(zones),
+            "hosts": Vec::from_iter(hosts),
+            "forwards": forwards,
+            "can_disable_cache": can_disable_cache,
             "replicas": dns.replicas,
             "tolerations": dns.tolerations,
+            "anti_affinity": dns.anti_affinity(),
         },
-    })]))
+    })
+}
+
+pub(crate) fn for_manifests(ctx: &ClusterContext, dns: &DnsPlacement) -> Result<Scope, Failure> {
+    let (cluster, release) = (ctx.cluster(), ctx.release()?);
+    let resolves =
+        |host: &Arc<Member>| host.record.is_node() && host.survey.facts.pod_resolver().is_some();
+    let forwards =
+        addresses::sets_dns_upstream(cluster) || ctx.state.present.values().any(resolves);
+    // Or a new Service would stay unknown for 30 s to whoever has asked too early.
+    let can_disable_cache = (release.component("coredns"))
+        .is_some_and(|dns| rules::coredns_can_disable_cache(&dns.version));
+    Ok(data([
+        json!({"images": image_names(release)}),
+        of_services(cluster, dns, forwards, can_disable_cache),
+    ]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::load;
+
+    #[test]
+    fn replicas_grow_with_the_cluster_unless_they_are_set() {
+        for (line, hosts, replicas, is_crowded) in [
+            ("", "", 2, false),
+            ("", "n[1:30]", 2, false),
+            ("", "n[1:31]", 3, false),
+            ("network: {dns_replicas: 1}", "n[1:31]", 1, false),
+            ("network: {dns_replicas: 3}", "", 3, true),
+        ] {
+            let cluster = load(line, hosts).unwrap();
+            let placed = DnsPlacement::among(&cluster, &Vec::from_iter(&cluster.machines));
+            assert_eq!((placed.replicas, placed.is_crowded), (replicas, is_crowded));
+        }
+    }
 }

@@ -171,7 +171,7 @@ fn e2e_certificates_of_an_own_authority_are_listed_and_renewed() {
     assert_users_get_short_credentials(&cluster);
 
     let report = check(&cluster, 0);
-    assert_eq!(report["certificates"].as_array().unwrap().len(), 15 + 3);
+    assert_eq!(report["certificates"].as_array().unwrap().len(), 16 + 3);
     let ports = [
         (1, "apiserver", 6443),
         (1, "etcd-peer", 2380),

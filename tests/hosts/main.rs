@@ -21,6 +21,7 @@ mod certs_mishaps;
 mod certs_renewal;
 mod certs_rotation;
 pub mod cluster;
+mod components;
 mod conformance;
 pub mod crashes;
 mod credentials;

@@ -103,12 +103,20 @@ impl Options for NodeLocalDns {
         addresses.extend(
             addresses::cache_intercepts_dns(facts.cluster).then(|| addresses::dns_address(network)),
         );
+        let mut of_coredns = vec![network.dns_domain.as_str(), "in-addr.arpa", "ip6.arpa"];
+        for name in network.dns.zones.keys().chain(network.dns.hosts.keys()) {
+            let has_server = self.zones.iter().any(|zone| zone.names.contains(name));
+            if !has_server && !of_coredns.contains(&name.as_str()) {
+                of_coredns.push(name);
+            }
+        }
         let values = json!({
             "image": format!("registry.k8s.io/dns/k8s-dns-node-cache:{}", facts.version),
             "addresses": addresses,
             "health_port": self.health_port,
             "metrics_port": self.metrics_port,
             "upstreams": network.dns_upstreams,
+            "of_coredns": of_coredns,
             "zones": self.zones,
         });
         Ok(Addon {

@@ -21,6 +21,8 @@ pub struct Report {
     pub watched: Vec<Watched>,
     /// The addon has not been seen ready since its version changed.
     pub(crate) is_moving: bool,
+    /// Its record holds the objects from before a change.
+    pub(crate) is_unproven: bool,
 }
 
 impl Report {

@@ -9,7 +9,7 @@ use crate::addons::retry::retrying;
 use crate::addons::review::{Action, Review, Reviewer};
 use crate::addons::set::Set;
 use crate::addons::settle::{self, Watched};
-use crate::addons::{Context, Faults, Part, Pass, Rendered, Report, diff, helm};
+use crate::addons::{Context, Faults, Part, Pass, Rendered, Report, diff, helm, previous};
 use crate::base::consent;
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::config::Chart;
@@ -141,6 +141,11 @@ impl<'a> Work<'a> {
                 .map(entry)
                 .chain(pruning.left.iter().cloned())
                 .collect(),
+            // No rollout goes back to another version.
+            previous: match old.version == addon.version {
+                true => old.previous.clone(),
+                false => Vec::new(),
+            },
         }
     }
 
@@ -184,6 +189,13 @@ impl<'a> Work<'a> {
             || !self.stale_releases().is_empty();
         let (old, new) = (reviewer.record, self.record(&parts, &pruning));
         report.is_moving = new.moving_from.is_some();
+        report.is_unproven = !new.previous.is_empty();
+        if report.is_unproven && self.context.mode == Mode::Plan {
+            report.warnings.push(format!(
+                "an earlier run left a change of {} unproven, which apply will check",
+                new.name
+            ));
+        }
         if self.context.mode == Mode::Plan || !differs {
             parts.iter().for_each(|part| describe(part, report));
             self.remove_releases(&mut report.changes).await?;
@@ -211,7 +223,12 @@ impl<'a> Work<'a> {
         if let Some(Reviewed::Objects(first)) = parts.first_mut() {
             first.await_others().await?;
         }
-        let intent = intent(old, self.record(&parts, &pruning));
+        let mut intent = intent(old, self.record(&parts, &pruning));
+        if old.version == intent.version {
+            let all = Vec::from_iter(reviews(&parts));
+            intent.previous = previous::extend(&intent.name, &old.previous, &all);
+            report.is_unproven = !intent.previous.is_empty();
+        }
         self.store(&intent).await?;
         let mut has_moved = !self.stale_releases().is_empty();
         self.remove_releases(&mut report.changes).await?;
@@ -243,6 +260,7 @@ impl<'a> Work<'a> {
             .await?;
         let mut done = self.record(&parts, &pruning);
         done.revision = intent.revision;
+        done.previous = intent.previous;
         Ok(self.store(&done).await?)
     }
 

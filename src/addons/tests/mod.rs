@@ -324,7 +324,9 @@ fn built_in_objects_keep_their_revision() {
     let names = json!({
         "images": {"coredns": "a", "kube-proxy": "b"}, "api_endpoint": "a:1", "feature_gates": {},
         "network": {"pods": "10.0.0.0/16", "dns_domain": "a"}, "proxy": {"mode": "ipvs", "strict_arp": true},
-        "dns": {"address": "10.1.0.10", "upstreams": [], "forwards": true, "can_disable_cache": true, "replicas": 2, "tolerations": []},
+        "dns": {"address": "10.1.0.10", "upstreams": [], "forwards": true, "can_disable_cache": true, "replicas": 2, "tolerations": [],
+            "zones": [], "hosts": [], "anti_affinity": {}},
+        "proxy_config": {},
     });
     let scope = Scope::empty().with_data(names.as_object().unwrap().clone());
     for (name, file) in

@@ -4,15 +4,17 @@
 //! command line and no proxy setting reaches a manifest.
 
 pub(crate) mod config;
+pub(crate) mod patched;
 pub(crate) mod token;
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::base::event::Failure;
+use crate::base::json::merge;
 use crate::base::shell::Script;
-use crate::config::{RuntimeLayout, layout};
+use crate::config::{PodPatch, RuntimeLayout, layout};
 use crate::host::membership::MemberRecord;
 use crate::{sh, ssh};
 
@@ -29,23 +31,42 @@ async fn run(
     Ok(ran.await?.checked(&format!("kubeadm {command}"))?.text())
 }
 
-/// The static pod manifests that the kubeadm at `binary` makes of `config`, by component.
+/// The static pod manifests that the kubeadm at `binary` makes of its input, by component.
 ///
 /// It runs with /etc/kubernetes hidden behind memory that only it sees, so nothing is written:
 /// a plan gets the very text that apply puts in place.
 pub(crate) async fn manifests(
     host: &ssh::Host,
     binary: &str,
-    config: &str,
+    [mut init, cluster]: [Value; 2],
+    patches: &[PodPatch],
 ) -> Result<BTreeMap<String, String>, Failure> {
+    // Each patch is one line of the input. kubeadm applies them in the order of their names.
+    let (mut input, mut saving) = (String::new(), Script::code("mkdir patches || exit"));
+    for (index, patch) in patches.iter().enumerate() {
+        let file = format!("patches/{}{index:04}+{}.json", patch.target, patch.kind);
+        saving.push(sh!(
+            r#"IFS= read -r line && printf '%s\n' "$line" >{} || exit"#,
+            file
+        ));
+        input += &(patch.body.to_string() + "\n");
+    }
+    if !patches.is_empty() {
+        let folder = format!("{}/patches", layout::KUBERNETES);
+        merge(&mut init, &json!({"patches": {"directory": folder}}));
+    }
+    input += &config::documents(&[init, cluster]);
     let inside = sh!(
-        "mount -n -t tmpfs provision {folder} && cd {folder} && cat >config.yaml &&
+        "mount -n -t tmpfs provision {folder} && cd {folder} || exit
+{saving}
+cat >config.yaml &&
 GOGC=off {binary} init phase control-plane all --config config.yaml >&2 && cd manifests && grep -H '' ./*.yaml",
         folder = layout::KUBERNETES,
+        saving = saving,
         binary = binary,
     );
     let script = sh!("unshare --mount sh -c {}", inside.as_str());
-    let output = run(host, "init phase control-plane", &script, config).await?;
+    let output = run(host, "init phase control-plane", &script, &input).await?;
     let mut manifests: BTreeMap<String, String> = BTreeMap::new();
     for (file, line) in output.lines().filter_map(|line| line.split_once(".yaml:")) {
         let component = file.trim_start_matches("./").to_owned();

@@ -15,6 +15,7 @@ pub(crate) enum Leaf {
     FrontProxyClient,
     ApiServerEtcdClient,
     Admin,
+    SuperAdmin,
     ControllerManager,
     Scheduler,
     EtcdServer,
@@ -101,12 +102,13 @@ pub(super) fn node_profile(member: &MemberRecord) -> Profile {
 }
 
 impl Leaf {
-    pub(crate) const CONTROL_PLANE: [Self; 7] = [
+    pub(crate) const CONTROL_PLANE: [Self; 8] = [
         Self::ApiServer,
         Self::ApiServerKubeletClient,
         Self::FrontProxyClient,
         Self::ApiServerEtcdClient,
         Self::Admin,
+        Self::SuperAdmin,
         Self::ControllerManager,
         Self::Scheduler,
     ];
@@ -143,6 +145,7 @@ impl Leaf {
             Self::FrontProxyClient => "front-proxy-client",
             Self::ApiServerEtcdClient => "apiserver-etcd-client",
             Self::Admin => "admin",
+            Self::SuperAdmin => "super-admin",
             Self::ControllerManager => "controller-manager",
             Self::Scheduler => "scheduler",
             Self::EtcdServer => "etcd-server",
@@ -155,7 +158,9 @@ impl Leaf {
 
     pub(super) fn form(self) -> Form {
         match self {
-            Self::Admin | Self::ControllerManager | Self::Scheduler => Form::Kubeconfig,
+            Self::Admin | Self::SuperAdmin | Self::ControllerManager | Self::Scheduler => {
+                Form::Kubeconfig
+            }
             Self::KubeletClient => Form::Kubelets(layout::KUBELET_CLIENT),
             Self::KubeletServer => Form::Kubelets(layout::KUBELET_SERVER),
             _ if Self::ETCD.contains(&self) => Form::Files(self.name().replacen('-', "/", 1)),
@@ -199,6 +204,7 @@ impl Leaf {
             Self::FrontProxyClient => Profile::client("front-proxy-client", None),
             Self::ApiServerEtcdClient => Profile::client("kube-apiserver-etcd-client", None),
             Self::Admin => Profile::administrator(),
+            Self::SuperAdmin => Profile::client("kubernetes-super-admin", Some("system:masters")),
             Self::ControllerManager | Self::Scheduler => {
                 Profile::client(&format!("system:kube-{}", self.name()), None)
             }

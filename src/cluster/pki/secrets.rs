@@ -57,11 +57,6 @@ pub(crate) fn all() -> Vec<SecretFile> {
     for phase in Phase::ALL {
         add(phase.path(), &[Part::Secrets], control_plane);
     }
-    add(
-        layout::kubeconfig("super-admin"),
-        &[Part::Kubernetes],
-        control_plane,
-    );
     // It holds keys only beside the files above.
     add(layout::ROTATION.to_owned(), &[], control_plane);
     files

@@ -10,9 +10,13 @@ use serde_json::Value;
 
 use super::groups::{CONTROL_PLANE, ETCD, NODE};
 use super::host_vars::{HostVars, Sources, text};
+use super::kubelet_flags::{self, Flags};
 use super::{NodeName, Plugin, Taint, kubelet, names, values};
 use crate::ansible::inventory::Vars;
 use crate::base::problem::{Location, Problem};
+
+/// On the Nodes while `kubernetes.cloud_provider` is set, so that its taint can go with the key.
+pub(crate) const CLOUD_PROVIDER: &str = "provision/cloud-provider";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
@@ -27,8 +31,10 @@ pub struct Machine {
     pub(crate) ip6: Option<IpAddr>,
     /// Merged over `kubernetes.kubelet.config`.
     pub kubelet_config: Vars,
+    /// Merged over `kubernetes.kubelet.extra_args`.
+    pub(crate) kubelet_extra_args: Flags,
     pub labels: BTreeMap<String, String>,
-    /// What the CNI plugin reads from the Node.
+    /// What the CNI plugin reads from the Node, and [`CLOUD_PROVIDER`].
     pub(crate) annotations: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub(crate) etcd_member_name: String,
@@ -75,6 +81,7 @@ fn read(
     let access_ip = host.parse(&["access_ip"], values::node_address);
     let ip6 = host.parse(&["ip6"], values::node_address6);
     let kubelet_config = kubelet::of_host(host);
+    let kubelet_extra_args = kubelet_flags::of_host(host);
     let member_name = host.parse(&["etcd_member_name"], names::member_name);
     let (labels, taints) = (labels(host), taints(host));
     let name = host
@@ -102,6 +109,7 @@ fn read(
         access_ip,
         ip6,
         kubelet_config,
+        kubelet_extra_args,
         labels,
         annotations: BTreeMap::new(),
         taints,

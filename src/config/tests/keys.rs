@@ -63,6 +63,7 @@ fn every_key_takes_effect() {
         "kubernetes": {
             "version": "1.33", "apiserver": volumes, "controller_manager": volumes, "scheduler": volumes,
             "audit": {"policy": {"rules": [{"level": "None"}]}},
+            "patches": [{"target": "kube-apiserver", "patch": {"spec": {}}}],
             "oidc": {"issuer_url": "https://a.example.org", "client_id": "a"},
         },
         "network": {"proxy": {"mode": "ipvs"}, "pods_ipv6": "fd01::/56", "services_ipv6": "fd02::/112"},

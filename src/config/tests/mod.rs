@@ -1,5 +1,6 @@
 mod addon_values;
 mod charts;
+mod components;
 mod connections;
 mod hosts;
 mod keys;

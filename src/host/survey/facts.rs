@@ -87,6 +87,8 @@ pub(crate) struct Facts {
     pub audits: bool,
     /// Those of the API server's files in whose place it has one of the user's.
     pub users_files: BTreeSet<String>,
+    /// All that our authentication file lets anonymous requests reach, if it limits them.
+    pub anonymous_paths: BTreeSet<String>,
     pub proxy_record: Option<String>,
     /// The files that we wrote for registries.
     pub registry_files: Vec<String>,
@@ -125,7 +127,8 @@ impl Facts {
             .chain(OTHER_CONTAINERDS)
             .chain(TRACES);
         crate::sh!(
-            "audit_policy={} admission={} default_mark={} manifest={} proxy_record={} registries={} second_registries={} cas={}\nset -- {}\n{}\n{}\n{}",
+            "authentication={} audit_policy={} admission={} default_mark={} manifest={} proxy_record={} registries={} second_registries={} cas={}\nset -- {}\n{}\n{}\n{}",
+            layout::AUTHENTICATION_CONFIG,
             layout::AUDIT_POLICY,
             layout::ADMISSION_CONFIG,
             layout::DEFAULT_MARK,
@@ -205,6 +208,10 @@ impl Facts {
                 };
                 self.users_files
                     .extend((value != ours).then(|| ours.to_owned()));
+            }
+            ("anonymous", [path]) => {
+                let path = path.trim_matches(['"', '\'']);
+                self.anonymous_paths.insert(path.to_owned());
             }
             ("users_file", [path]) => self.users_files.extend([(*path).to_owned()]),
             ("proxy", _) => self.proxy_record = Some(value.to_owned()),

@@ -55,6 +55,7 @@ line_of proxy "$proxy_record"
 [ ! -r "$manifest" ] || sed -n 's/^[[:space:]]*- --encryption-provider-config=/encryption /p
 s/^[[:space:]]*- --audit-policy-file=/audit /p
 s/^[[:space:]]*- --admission-control-config-file=/admission /p' "$manifest"
+[ ! -r "$authentication" ] || sed -n 's/^[ -]*path: /anonymous /p' "$authentication"
 old=/etc/etcd/etcd.env
 [ -r $old ] && read -r line <$old && [ "$line" = '# Managed by provision.' ] && echo "present $old"
 for file in "$audit_policy" "$admission"; do

@@ -1,6 +1,7 @@
 //! The addons' steps. All of a group are tried before any is written; then each is applied as soon
 //! as those that it needs are ready; last, those that have left the file are removed.
 
+mod coredns;
 pub(crate) mod pass;
 mod removal;
 mod sources;
@@ -69,6 +70,7 @@ fn outlines(cluster: &Cluster) -> Result<Vec<Addon>, Problems> {
     for addon in addons.iter().filter(|_| cluster.artifacts.bundle.is_none()) {
         problems.0.extend(plain_http::check(addon, &downloads).0);
     }
+    problems.take(coredns::check(cluster));
     let mut claims = Claims::default();
     for addon in &addons {
         let rendered = Rendered::with(addon.clone(), &facts, &Upstream::new());
@@ -319,11 +321,13 @@ impl Addons {
             let (rendered, claims) = self.rendered(ctx, name).await?;
             if rendered.addon.policy.wait {
                 let context = context(ctx, Mode::Apply);
-                step::pass(&context, claims)
-                    .settle(rendered, &report)
-                    .await?;
+                let pass = step::pass(&context, claims);
+                let outcome = tokio::select! {
+                    settled = Box::pin(pass.settle(rendered, &report)) => settled.map(|()| Outcome::Ok)?,
+                    () = Box::pin(super::cloud::holds_up(ctx, name, &report)) => Outcome::Skipped,
+                };
                 ctx.step
-                    .task(format!("check that {name} is ready"), Outcome::Ok);
+                    .task(format!("check that {name} is ready"), outcome);
             }
             Ok(())
         };

@@ -3,6 +3,7 @@
 use futures::{FutureExt, TryFutureExt};
 use serde_json::json;
 
+use super::coredns;
 use crate::addons::{
     self, Claims, Context, ControlPlane, Entry, Faults, Pass, Record, Rendered, Report, Upstream,
 };
@@ -129,7 +130,8 @@ pub(crate) async fn plan_blindly(ctx: &ClusterContext, addon: &str, on_new_clust
 /// Marks the diffs as the user's if the addon's manifests, chart, values or patches are.
 fn marked(ctx: &ClusterContext, addon: &str, mut changes: Vec<Change>) -> Vec<Change> {
     let declared = ctx.cluster().addons.iter().find(|one| one.name == addon);
-    if declared.is_some_and(Declared::has_users_content) {
+    let is_patched = addon == "coredns" && !ctx.cluster().network.dns.patches.is_empty();
+    if is_patched || declared.is_some_and(Declared::has_users_content) {
         changes.iter_mut().for_each(Change::mark_as_users);
     }
     changes
@@ -172,17 +174,23 @@ fn built_in(ctx: &ClusterContext, name: &str) -> Result<Rendered, Faults> {
 
 /// Its images are the release's, and `rollouts` does the waiting.
 fn built_in_with(ctx: &ClusterContext, name: &str, dns: &DnsPlacement) -> Result<Rendered, Faults> {
-    let of_release = |template| {
-        let version = variables::version(ctx.release()?, name);
-        Ok::<_, Failure>((template, version, variables::for_manifests(ctx, dns)?))
-    };
-    let (template, version, scope) = match name {
-        // A renewal applies it too, and has no release if the bundle is gone.
-        "access" => ("access.yaml.j2", String::new(), Scope::empty()),
-        "kube-proxy" => of_release("kube-proxy.yaml.j2")?,
-        _ => of_release("coredns.yaml.j2")?,
-    };
-    embedded(name, template, version, &scope)
+    // A renewal applies it too, and has no release if the bundle is gone.
+    if name == "access" {
+        return embedded(name, "access.yaml.j2", String::new(), &Scope::empty());
+    }
+    let version = variables::version(ctx.release()?, name);
+    let scope = variables::for_manifests(ctx, dns)?;
+    match name {
+        "kube-proxy" => embedded(name, "kube-proxy.yaml.j2", version, &scope),
+        _ => Ok(coredns::render(ctx.cluster(), version, &scope)?),
+    }
+}
+
+/// Where CoreDNS is to run once the user's patches are applied, as far as that can be told.
+pub(crate) fn wanted_dns_placement(ctx: &ClusterContext) -> DnsPlacement {
+    let rendered = built_in(ctx, "coredns").ok();
+    let deployment = (rendered.as_ref()).and_then(|it| coredns::field(it, "Deployment", ""));
+    deployment.map_or_else(|| variables::dns_placement(ctx), DnsPlacement::of)
 }
 
 /// A built-in addon that is one template.
@@ -248,6 +256,9 @@ pub(crate) async fn apply_rendered(
         .add(&rendered)
         .map_err(|problems| fail(ctx, &task, problems.into()))?;
     let end = Box::pin(pass(context, &claims).converge(&rendered, &mut report)).await;
+    if report.is_unproven {
+        ctx.run.unproven().insert(name.to_owned());
+    }
     let end = end.map_err(|faults| fail(ctx, &task, faults));
     tell(ctx, name, &task, &report, end)
 }
