@@ -1,45 +1,58 @@
-//! The settings of etcd and of the runtime.
+use serde_json::{Value, json};
 
 use super::{assert_one, load};
+use crate::config::kubelet_overrides::kubelet_arguments;
 
 #[test]
-fn what_provision_owns_is_refused_by_name() {
-    #[rustfmt::skip]
-    let rows = [
-        ("etcd: {extra_args: {--data-dir: /a}}", "`data-dir` is set by provision"),
-        ("etcd: {extra_args: {log-level: 'a b'}}", "not one plain word"),
-        ("etcd: {extra_args: {listen-metrics-urls: 'https://0.0.0.0:2381'}}", "in use"),
-        ("etcd: {data_dir: /var/backups}", "overlaps etcd.backup.folder"),
-        ("runtime: {data_dir: /var/lib/kubelet/images}", "overlaps /var/lib/kubelet"),
-        ("runtime: {config: {root: /srv/a}}", "`runtime.config.root` is set by provision"),
-        ("runtime: {config: {plugins: {a.b: {cni: {conf_dir: /a}}}}}", "a.b.cni.conf_dir` is set"),
-        ("runtime: {config: {plugins: none}}", "expected a map"),
-        ("runtime: {config: {crio: {}}}", "not a setting of containerd"),
-        ("runtime: {name: cri-o, config: {crio: {root: /a}}}", "crio.root` is set"),
-        ("runtime: {handlers: {runc: {}}}", "`runc` is set by provision"),
-        ("runtime: {handlers: {My_GPU: {}}}", "not a handler's name"),
-        ("runtime: {handlers: {a: {binry: /a}}}", "unknown key `binry`"),
-        ("runtime: {handlers: {a: {binary: a}}}", "`binary` cannot be `a`"),
-        ("runtime: {name: cri-o, handlers: {a: {}}}", "CRI-O needs `binary`"),
-    ];
-    for (settings, words) in rows {
-        let problems = load(&format!("{settings}\n"), "").unwrap_err();
-        assert_one(&problems.0, "cluster.yaml:6", words);
-    }
+fn a_hosts_flags_are_merged_over_the_clusters() {
+    let settings = "  cloud_provider: external\n  kubelet: {extra_args: {--v: 2, max_pods: 9}}";
+    let cluster = load(settings, "w2 kubelet_extra_args=\"{'v': 4}\"").unwrap();
+    let flags = |index: usize| kubelet_arguments(&cluster, &cluster.machines[index]).join(" ");
+    assert_eq!(flags(0), "--v=2 --max-pods=9 --cloud-provider=external");
+    assert_eq!(flags(2), "--v=4 --max-pods=9 --cloud-provider=external");
+    let refused = load("", "w2 kubelet_extra_args=\"{'node-ip': 'a'}\"").unwrap_err();
+    assert_one(&refused.0, "hosts.ini:5", "set by provision");
 }
 
 #[test]
-fn a_handler_is_on_the_nodes_of_its_pattern() {
-    let settings = "runtime: {handlers: {gpu: {hosts: kube_node}, any: {}}}\n";
+fn nested_fields_get_their_types() {
+    let settings = "  kubelet: {config: {registerWithTaints: [{key: a, value: 1.10}]}}\n\
+                    network: {proxy: {config: {conntrack: {min: 1, udpTimeout: 0}}}}";
     let cluster = load(settings, "").unwrap();
-    let places = cluster.runtime_settings.handlers.iter().map(|handler| {
-        Vec::from_iter(
-            cluster
-                .machines
-                .iter()
-                .map(|machine| handler.is_on(machine)),
-        )
-    });
-    assert_eq!(Vec::from_iter(places), [[false, true], [true, true]]);
-    assert_eq!(cluster.machines[1].labels["runtime.provision/gpu"], "true");
+    let taints = &cluster.kubernetes.kubelet.config["registerWithTaints"];
+    assert_eq!(*taints, json!([{"key": "a", "value": "1.10"}]));
+    let expected = json!({"conntrack": {"min": 1, "udpTimeout": "0"}});
+    assert_eq!(Value::from(cluster.network.proxy_config), expected);
+}
+
+#[test]
+fn what_cannot_work_is_refused_by_name() {
+    #[rustfmt::skip]
+    let table = [
+        ("  kubelet: {extra_args: {root-dir: /a}}", "`root-dir` is set by provision"),
+        ("  kubelet: {extra_args: {authorization-mode: AlwaysAllow}}", "every client"),
+        ("  kubelet: {extra_args: {v: \"1\\n2\"}}", "not one line"),
+        ("  kubelet: {config: {logging: {verbosty: 2}}}", "did you mean `verbosity`?"),
+        ("  kubelet: {config: {authentication: {webhook: {cacheTTL: 2d}}}}", "webhook.cacheTTL"),
+        ("  kubelet: {config: {registerWithTaints: [a]}}", "list of maps"),
+        ("  kubelet: {config: {featureGates: {A: 'true'}}}", "true or false"),
+        ("  patches: [{target: etcd, patch: {a: b}}]", "`etcd.extra_args`"),
+        ("  patches: [{target: kube-scheduler, type: json, patch: {a: b}}]", "no JSON patch"),
+        ("  patches: [{target: kube-scheduler, patch: [{op: remove, path: /a}]}]", "`type: json`"),
+        ("  api: {authentication: {jwts: []}}", "did you mean `jwt`?"),
+        ("  api: {authentication: {anonymous: {enabled: false}}}", "must be true"),
+        ("  api: {authentication: {jwt: [{issuer: {url: a}}, {issuer: {url: a}}]}}", "twice"),
+        ("  api: {authentication: {jwt: []}}\n  apiserver: {extra_args: {oidc-client-id: a}}", "one of the two"),
+        ("network: {proxy: {config: {mode: ipvs}}}", "`network.proxy.mode`"),
+        ("network: {proxy: {config: {clientConnection: {kubeconfig: a}}}}", "set by provision"),
+        ("network: {proxy: {config: {healthzBindAddress: '127.0.0.1:1'}}}", "readiness probe"),
+        ("network: {dns_zones: {local: 192.0.2.1}}", "own names"),
+        ("network: {dns_zones: {a.example: []}}", "no address"),
+        ("network: {dns_zones: {a.example: 127.0.0.1}}", "ask itself"),
+        ("network: {dns_hosts: {'a }': 192.0.2.1}}", "not a DNS name"),
+        ("network: {dns_hosts: {a.example: b}}", "not an IP address"),
+    ];
+    for (line, words) in table {
+        assert_one(&load(line, "").unwrap_err().0, "cluster.yaml:6", words);
+    }
 }

@@ -2,6 +2,7 @@ mod addon_values;
 mod charts;
 mod components;
 mod connections;
+mod etcd_and_runtime;
 mod hosts;
 mod keys;
 mod reconfigure;
