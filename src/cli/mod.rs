@@ -4,6 +4,7 @@ mod apply;
 mod backup_first;
 mod bundle;
 mod certs;
+mod drain;
 mod etcd;
 mod flags;
 mod host_keys;
@@ -100,7 +101,7 @@ enum Command {
     /// Show, defragment, back up or restore etcd
     #[command(subcommand)]
     Etcd(etcd::Etcd),
-    /// Add, remove, replace or reboot hosts
+    /// Add, remove, replace, reboot or patch hosts
     Node(node::Node),
     /// Remove what was installed, and only that
     Reset(reset::Reset),

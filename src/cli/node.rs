@@ -1,15 +1,16 @@
-//! `node add`, `remove`, `replace` and `reboot`.
+//! `node add`, `remove`, `replace`, `reboot` and `patch`.
 
 use std::path::Path;
-use std::time::Duration;
 
 use clap::{Args, Subcommand};
 
-use super::flags::{self, DEFAULT_FILE};
+use super::drain::{DrainFlags, OptionalDrain};
+use super::flags::DEFAULT_FILE;
 use super::run::{Changing, Job};
 use super::session::Session;
 use super::{Error, Exit};
 use crate::base::problem::Problem;
+use crate::cluster::drain::Policy;
 use crate::commands::node;
 use crate::steps::membership_change::{Request, Verb};
 
@@ -19,7 +20,8 @@ Examples:
   provision node add worker4              Join a host of the inventory
   provision node remove cp1 --check       See what removing it takes
   provision node replace prod.yaml cp2    Rebuild a wiped host
-  provision node reboot kube_node --yes   Reboot the workers, one at a time")]
+  provision node reboot kube_node --yes   Reboot the workers, one at a time
+  provision node patch all --check        See the packages to update")]
 pub(crate) struct Node {
     #[command(subcommand)]
     action: Action,
@@ -31,10 +33,12 @@ enum Action {
     Add(Shared),
     /// Drain hosts, take them out of the cluster and clean them
     Remove(Draining),
-    /// Rebuild wiped or dead hosts under the same names
+    /// Rebuild hosts that are wiped, dead or at a new address
     Replace(Draining),
     /// Drain and reboot hosts or groups, one host at a time
-    Reboot(Draining),
+    Reboot(Servicing),
+    /// Update the operating system of hosts or groups, one host at a time
+    Patch(Servicing),
 }
 
 #[derive(Debug, Args)]
@@ -50,9 +54,28 @@ struct Shared {
 struct Draining {
     #[command(flatten)]
     shared: Shared,
-    /// The limit of each drain [default: --timeout]
-    #[arg(long, value_name = "TIME", value_parser = flags::timeout)]
-    drain_timeout: Option<Duration>,
+    #[command(flatten)]
+    drain: DrainFlags,
+}
+
+#[derive(Debug, Args)]
+struct Servicing {
+    #[command(flatten)]
+    shared: Shared,
+    #[command(flatten)]
+    drain: OptionalDrain,
+}
+
+impl Draining {
+    fn policy(&self) -> Policy {
+        self.drain.policy(&self.shared.flags.running)
+    }
+}
+
+impl Servicing {
+    fn policy(&self) -> Policy {
+        self.drain.policy(&self.shared.flags.running)
+    }
 }
 
 /// Whether the first word is a host. Its name may have dots, but no slash.
@@ -65,11 +88,12 @@ fn is_name(word: &Path) -> bool {
 
 impl Node {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
-        let (verb, shared, drain_timeout) = match &self.action {
-            Action::Add(shared) => (Verb::Add, shared, None),
-            Action::Remove(args) => (Verb::Remove, &args.shared, args.drain_timeout),
-            Action::Replace(args) => (Verb::Replace, &args.shared, args.drain_timeout),
-            Action::Reboot(args) => (Verb::Reboot, &args.shared, args.drain_timeout),
+        let (verb, shared, drain) = match &self.action {
+            Action::Add(shared) => (Verb::Add, shared, Policy::default()),
+            Action::Remove(args) => (Verb::Remove, &args.shared, args.policy()),
+            Action::Replace(args) => (Verb::Replace, &args.shared, args.policy()),
+            Action::Reboot(args) => (Verb::Reboot, &args.shared, args.policy()),
+            Action::Patch(args) => (Verb::Patch, &args.shared, args.policy()),
         };
         session.plan_if(shared.flags.check);
         session.installs_nothing = verb == Verb::Remove;
@@ -83,11 +107,7 @@ impl Node {
             return Err(problem.help("give one or more names after the file").into());
         }
         let project = session.load_for_hosts(&source, &shared.flags.login).await?;
-        let request = Request {
-            verb,
-            names,
-            drain_limit: drain_timeout.unwrap_or(shared.flags.running.timeout),
-        };
+        let request = Request { verb, names, drain };
         let build = |options| node::graph(&project, options, &request);
         let listed = request.names.iter().any(|name| {
             let mut machines = project.cluster.machines.iter();

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use clap::{Args, ValueHint};
 
 use super::backup_first::{self, BackupFirst};
-use super::flags::{self, Login, Running, Source};
+use super::drain::OptionalDrain;
+use super::flags::{Login, Running, Source};
 use super::run::Job;
 use super::session::Session;
 use super::{Error, Exit};
@@ -34,10 +34,10 @@ pub(crate) struct Upgrade {
     #[command(flatten)]
     source: Source,
     /// Show the updates that are available; changes nothing
-    #[arg(long, conflicts_with_all = ["check", "control_plane_only", "limit", "keep_certificates", "allow_removed_apis", "drain_timeout"])]
+    #[arg(long, conflicts_with_all = ["check", "control_plane_only", "limit", "keep_certificates", "allow_removed_apis", "drain_timeout", "ignore_pdb", "no_drain"])]
     list: bool,
     /// Go back to the release and the data from before the last upgrade
-    #[arg(long, conflicts_with_all = ["list", "control_plane_only", "limit", "keep_certificates", "allow_removed_apis", "drain_timeout"])]
+    #[arg(long, conflicts_with_all = ["list", "control_plane_only", "limit", "keep_certificates", "allow_removed_apis", "drain_timeout", "ignore_pdb", "no_drain"])]
     rollback: bool,
     /// With --rollback: the backup to go back to
     #[arg(long, value_name = "PATH", requires = "rollback", value_hint = ValueHint::FilePath)]
@@ -60,9 +60,8 @@ pub(crate) struct Upgrade {
     /// Go on although clients have called APIs that the release removes
     #[arg(long)]
     allow_removed_apis: bool,
-    /// The limit of each drain [default: --timeout]
-    #[arg(long, value_name = "TIME", value_parser = flags::timeout)]
-    drain_timeout: Option<Duration>,
+    #[command(flatten)]
+    drain: OptionalDrain,
     #[command(flatten)]
     first: BackupFirst,
     #[command(flatten)]
@@ -86,7 +85,7 @@ impl Upgrade {
             control_plane_only: self.control_plane_only,
             keep_certificates: self.keep_certificates,
             allow_removed_apis: self.allow_removed_apis,
-            drain_limit: self.drain_timeout.unwrap_or(self.running.timeout),
+            drain: self.drain.policy(&self.running),
         };
         let build = |options| upgrade::graph(&project, options, &request);
         let job = Job {

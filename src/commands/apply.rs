@@ -14,9 +14,9 @@ use crate::steps::run::{Command, Options, Run};
 use crate::steps::user_roles::{self, Anchors, UserRoles};
 use crate::steps::verify::{Trigger, Verifier, versions};
 use crate::steps::{
-    access, backup_timer, checks, control_plane, encryption, etcd, etcd_quorum, host, join,
-    kube_vip, network_policy, pod_network, prepare, proxy, removal, renewal_timer, runtime,
-    services, supply, tools,
+    access, backup_timer, checks, control_plane, demotion, encryption, endpoint, etcd, etcd_quorum,
+    host, join, kube_vip, network_policy, pod_network, prepare, proxy, removal, renewal_timer,
+    runtime, services, supply, tools,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,6 +73,10 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
         start = check.add_comparison(b, start);
     }
     start = check.on_cluster(b, "policy-check", network_policy::check, [start]);
+    if purpose == Purpose::Apply {
+        start = b.on_cluster("endpoint-trial", endpoint::try_new, [start]);
+        start = b.on_cluster("demote", demotion::all, [start]);
+    }
     if run.request.as_ref().is_some_and(|request| request.verb == Verb::Replace) {
         // Nothing may be recorded or restarted until the leavers have gone.
         start = b.on_cluster("remove", removal::departures, [start]);
@@ -101,6 +105,9 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let address  = cluster.kubernetes.api.vip.map(|_| b.on_cluster("api-address", apply_only(kube_vip::address), [api, kube_vip.ended()]));
     let kubeadm  = check.on_cluster(b, "kubeadm", control_plane::publish, [api, address.unwrap_or_default()]);
     let services = check.on_cluster(b, "addons", services::addons, [api, address.unwrap_or_default()]);
+    let served   = b.on_cluster("endpoint-check", apply_only(endpoint::await_served), [api, address.unwrap_or_default()]);
+    b.order(kubeadm, &[served]);
+    b.order(services, &[served]);
     let handling = network_policy::Settled::default();
     let policy   = check.on_cluster(b, "network-policy", with(&handling, network_policy::converge), [api, images.ended()]);
     let built_in = b.barrier("built-in", [services, policy.ended()]);
@@ -117,6 +124,14 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
     let _          = b.on_hosts("enforcer", On::NODES, with(&handling, network_policy::on_node), [node, policy]);
     let rollouts   = b.on_cluster("rollouts", apply_only(services::rollouts), [&early[..], &[built_in, registered.ended()]].concat());
     let proxy      = check.on_hosts(b, "proxy", On::NODES, proxy::settle, [node, rollouts]);
+
+    // A new address of the API.
+    let arrived = endpoint::Moved::default();
+    let moved = b.on_hosts("endpoint", On::NODES, with(&arrived, endpoint::kubelet), [node, served]);
+    b.order(proxy, &[moved]);
+    b.on_cluster("endpoint-record", apply_only(with(&arrived, endpoint::finish)), [moved.ended(), rollouts, kubeadm]);
+    let unbalanced = On::NODES.when(!addresses::balances_locally(cluster));
+    b.on_hosts("balancer-removal", unbalanced, endpoint::remove_balancer, [moved, rollouts]);
 
     // The other addons. Any of them may break the pods' network, or be it, so the proof comes last.
     let late = if cluster.network.plugin == Plugin::None {

@@ -1,4 +1,4 @@
-//! `node add`, `remove`, `replace` and `reboot`.
+//! `node add`, `remove`, `replace`, `reboot` and `patch`.
 //!
 //! `add` and `replace` are `apply` for the named hosts, with an amended membership: preflight decides
 //! who leaves and who may join. `remove` installs nothing, and only edits the lists of members.
@@ -6,14 +6,18 @@
 use std::sync::Arc;
 
 use super::apply;
-use crate::base::graph::Graph;
+use crate::base::event::Outcome;
+use crate::base::graph::{Graph, Step};
 use crate::base::problem::{Problem, Problems, suggest};
 use crate::config::Machine;
-use crate::steps::builder::{Builder, On, apply_only, with};
+use crate::steps::builder::{Builder, On, Work, apply_only, with};
+use crate::steps::context::HostContext;
 use crate::steps::membership_change::{Request, Verb};
 use crate::steps::project::Project;
 use crate::steps::run::{Options, Run};
-use crate::steps::{checks, etcd_quorum, manifests, member_lists, reboot, removal, services};
+use crate::steps::{
+    checks, etcd_quorum, maintenance, manifests, member_lists, patch, reboot, removal, services,
+};
 
 /// The node names that `word` stands for.
 fn resolve(project: &Project, verb: Verb, word: &str) -> Result<Vec<String>, Problem> {
@@ -22,7 +26,7 @@ fn resolve(project: &Project, verb: Verb, word: &str) -> Result<Vec<String>, Pro
     if verb == Verb::Remove || project.machine(&name).is_some() {
         return Ok(vec![name]);
     }
-    if verb == Verb::Reboot
+    if matches!(verb, Verb::Reboot | Verb::Patch)
         && let Ok(hosts) = cluster.inventory.select(word)
     {
         let names = hosts.into_iter().map(str::to_lowercase);
@@ -69,11 +73,50 @@ pub(crate) fn graph(
     run.request = Some(request.clone());
     let mut steps = Builder::new(run);
     match request.verb {
-        Verb::Reboot => reboot_one_by_one(&mut steps, &request),
+        Verb::Reboot => reboot_hosts(&mut steps, &request),
+        Verb::Patch => patch_hosts(&mut steps, &request),
         Verb::Remove => remove(&mut steps),
         Verb::Add | Verb::Replace => _ = apply::add_to(&mut steps, apply::Purpose::Repair)?,
     }
+    if request.verb == Verb::Replace {
+        let first = steps.run.clone();
+        steps.graph.then(move || rejoin(&first, request));
+    }
     Ok(steps.graph)
+}
+
+/// A host whose address has changed was cleaned by the `first` graph, so it is surveyed anew.
+fn rejoin(first: &Run, request: Request) -> Graph {
+    let mut names = request.names.clone();
+    names.retain(|name| {
+        (first.state.get()).is_some_and(|state| state.membership.removed.contains(name))
+    });
+    let mut rest = Graph::new();
+    if first.is_plan() {
+        for machine in names.iter().filter_map(|name| first.project.machine(name)) {
+            let host = Some(machine.inventory_name.as_str());
+            rest.add(host, "join", |step: Step| async move {
+                let why = "it can be planned only once the host is clean".to_owned();
+                step.task("join at the new address", Outcome::Unknown(why));
+                Ok(())
+            });
+        }
+    } else if !names.is_empty() {
+        let verb = Verb::Add;
+        let request = Request {
+            verb,
+            names,
+            ..request
+        };
+        match graph(&first.project, first.options.clone(), &request) {
+            Ok(joining) => return joining,
+            Err(problems) => {
+                let failure = failure!("{problems}");
+                rest.add(None, "join", |_| async { Err(failure) });
+            }
+        }
+    }
+    rest
 }
 
 /// The membership says what each host is, since the inventory may have an edit of that too.
@@ -93,19 +136,38 @@ fn remove(b: &mut Builder) {
     let _        = b.on_cluster("confirm", apply_only(removal::confirm), [api]);
 }
 
-fn reboot_one_by_one(steps: &mut Builder, request: &Request) {
+fn begin_maintenance(steps: &mut Builder, request: &Request) {
     let is_concerned = |host: &Machine| {
         On::CONTROL_PLANES_AND_ETCD.includes(host) || request.names(host.name.as_str())
     };
     let survey = checks::add_surveys(steps, On::those(&is_concerned));
     let names = request.names.clone();
-    let check = |run: Arc<Run>, step| async move { reboot::check(&run, &names, &step) };
+    let check = |run: Arc<Run>, step| async move { maintenance::check(&run, &names, &step) };
     steps.last = steps.before_preflight("preflight", check, [survey.ended()]);
+}
+
+fn one_by_one(steps: &mut Builder, request: &Request, step: &str, work: impl Work<HostContext>) {
     for name in &request.names {
         let is_next = |host: &Machine| host.name.as_str() == name;
-        let reboot = with(&request.drain_limit, reboot::reboot);
-        steps.then_on("reboot", On::those(&is_next), reboot);
+        steps.then_on(step, On::those(&is_next), work.clone());
     }
+}
+
+fn reboot_hosts(steps: &mut Builder, request: &Request) {
+    let reboots = reboot::Reboots::new(&request.drain);
+    begin_maintenance(steps, request);
+    steps.then("record", with(&reboots, reboot::begin));
+    one_by_one(steps, request, "reboot", with(&reboots, reboot::host));
+    steps.then("finish", apply_only(reboot::finish));
+    steps.then("members", apply_only(etcd_quorum::members));
+}
+
+fn patch_hosts(steps: &mut Builder, request: &Request) {
+    let patches = patch::Patches::new(&request.drain);
+    let is_named = |host: &Machine| request.names(host.name.as_str());
+    begin_maintenance(steps, request);
+    steps.then_on("updates", On::those(&is_named), with(&patches, patch::look));
+    one_by_one(steps, request, "patch", with(&patches, patch::host));
     steps.then("members", apply_only(etcd_quorum::members));
 }
 
@@ -131,7 +193,7 @@ mod tests {
         let request = Request {
             verb: Verb::Replace,
             names: vec!["worker".to_owned()],
-            drain_limit: std::time::Duration::ZERO,
+            drain: Default::default(),
         };
         let built = graph(&Arc::new(project.unwrap()), Options::default(), &request);
         let dot = built.unwrap().to_dot();

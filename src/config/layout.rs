@@ -10,6 +10,8 @@ pub(crate) const RESTORE: &str = "/var/lib/provision/restore.json";
 pub(crate) const RESET: &str = "/var/lib/provision/reset";
 /// Present on a host while an upgrade moves one of its parts.
 pub(crate) const UPGRADE_MARK: &str = "/var/lib/provision/upgrade.json";
+/// On each host that an unfinished `node reboot` names: `1 REQUEST due`, or `1 REQUEST BOOT TIME`.
+pub(crate) const REBOOT: &str = "/var/lib/provision/reboot";
 /// On a node: how its last check with a pod ended. Absent while one is under way.
 pub(crate) const VERIFIED: &str = "/var/lib/provision/verified";
 /// Held with `flock` by the run that is changing the cluster.

@@ -47,6 +47,9 @@ pub struct MemberRecord {
     /// On a node of a dual-stack cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) ipv6: Option<Ipv6>,
+    /// On a control plane: the hosts of earlier endpoints, which its certificate still names.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) former_endpoints: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,7 +65,7 @@ pub(crate) struct Membership {
     pub cluster_id: String,
     /// Grows with every change. Of several copies, the one with the highest serial counts.
     pub serial: u64,
-    /// The settings that cannot change on a running cluster, by their key in `cluster.yaml`.
+    /// The endpoint, and the settings that cannot change on a running cluster, by their key in `cluster.yaml`.
     pub settings: BTreeMap<String, String>,
     pub members: Vec<MemberRecord>,
     /// Hosts that were removed, and that plain `apply` must not join again.
@@ -70,6 +73,9 @@ pub(crate) struct Membership {
     /// By name: the fingerprints of the shared keys on each host that left without being cleaned.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub exposed: BTreeMap<String, BTreeSet<String>>,
+    /// From a new endpoint or a promotion until every kubelet has moved to its API address.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reshaping: bool,
 }
 
 fn url(address: IpAddr, port: u16) -> String {
@@ -187,6 +193,7 @@ impl Membership {
             members: Vec::new(),
             removed: BTreeSet::new(),
             exposed: BTreeMap::new(),
+            reshaping: false,
         }
     }
 
@@ -242,6 +249,7 @@ pub(crate) mod tests {
             etcd: Some(name.into()),
             pod_block: None,
             ipv6: None,
+            former_endpoints: BTreeSet::new(),
         }
     }
 

@@ -262,6 +262,14 @@ pub(crate) async fn preflight(
     if difference.is_none() {
         versions::check_kept(cluster, release, &recorded, &kept, &mut findings);
     }
+    let is_whole = run.is_apply() && !run.is_limited() && difference.is_none();
+    preflight::shape::check(
+        cluster,
+        [&recorded, &membership],
+        &seen,
+        is_whole,
+        &mut findings,
+    );
     Box::pin(roles.precheck(&run, false, &mut findings)).await;
     let mut encapsulation = None;
     if findings.faults.is_empty() {
@@ -283,6 +291,7 @@ pub(crate) async fn preflight(
         machine.is_node() && !survey.joined() && run.selects(&machine.inventory_name)
     };
     let grown = membership.members.len() > recorded.members.len()
+        || membership.reshaping
         || seen.iter().any(joining)
         || run.joiners().next().is_some();
     let mut state = ClusterState {

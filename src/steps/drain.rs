@@ -15,17 +15,17 @@ impl ClusterContext {
         &self,
         node: &str,
         reason: &str,
-        limit: Duration,
+        policy: &drain::Policy,
     ) -> Result<(), Failure> {
         let api = &self.state.api;
-        let preview = Box::pin(drain::preview(api, node)).await?;
+        let preview = Box::pin(drain::preview(api, node, policy)).await?;
         preview
             .obstacles
             .iter()
             .for_each(|text| self.step.warn(text));
         let draining = async {
             drain::cordon(api, node, reason).await?;
-            let evicting = drain::evict(api, node, ELECTION_LIMIT.min(self.timeout()), limit);
+            let evicting = drain::evict(api, node, ELECTION_LIMIT.min(self.timeout()), policy);
             self.waiting("pods to leave", evicting).await
         };
         self.or_uncordon(

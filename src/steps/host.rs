@@ -58,14 +58,24 @@ pub(crate) async fn clear_dns_cache(ctx: HostContext) -> Result<(), Failure> {
     Box::pin(clean::dns_cache(&ctx.member.host, &ctx.step, ctx.mode())).await
 }
 
-/// The kubeconfig of a control plane's kubelet.
-fn kubelet_kubeconfig(ctx: &HostContext) -> String {
+/// Where the host's kubelet is to reach the API.
+pub(super) fn api_url(ctx: &HostContext) -> String {
     let (cluster, member) = (ctx.cluster(), &ctx.member.record);
     // Some balancers cannot be reached from their own back ends.
-    let url = match addresses::balances_locally(cluster) {
-        true => format!("https://{}", addresses::api_endpoint(cluster)),
-        false => member.own_api_url(),
-    };
+    match member.control_plane && !addresses::balances_locally(cluster) {
+        true => member.own_api_url(),
+        false => format!("https://{}", addresses::api_endpoint(cluster)),
+    }
+}
+
+/// The kubeconfig of a control plane's kubelet. A new URL waits for the step `endpoint`.
+pub(super) fn kubelet_kubeconfig(ctx: &HostContext) -> String {
+    let (cluster, member) = (ctx.cluster(), &ctx.member.record);
+    let held = ctx.member.survey.host_files.get(layout::KUBELET_KUBECONFIG);
+    let held = held.filter(|_| ctx.state.membership.reshaping);
+    let url = held
+        .and_then(kubeconfig::server)
+        .unwrap_or_else(|| api_url(ctx));
     let credentials =
         json!({"client-certificate": layout::KUBELET_CLIENT, "client-key": layout::KUBELET_CLIENT});
     let (server, user) = (

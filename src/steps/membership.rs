@@ -14,7 +14,7 @@ use crate::base::event::Failure;
 use crate::base::graph::Step;
 use crate::base::problem::suggest;
 use crate::cluster::health::quorum::Outage;
-use crate::cluster::preflight::ENDPOINT;
+use crate::cluster::preflight::{self, shape::ENDPOINT};
 use crate::config::layout;
 use crate::host::membership::{MemberRecord, Membership};
 use crate::host::survey::Survey;
@@ -40,7 +40,11 @@ fn check_may_return(membership: &Membership, name: &str, survey: &Survey) -> Res
     Ok(())
 }
 
-fn check_not_endpoint(run: &Run, membership: &Membership, leaver: &Leaver) -> Result<(), Failure> {
+pub(super) fn check_not_endpoint(
+    run: &Run,
+    membership: &Membership,
+    leaver: &Leaver,
+) -> Result<(), Failure> {
     let (cluster, endpoint) = (&run.project.cluster, membership.settings.get(ENDPOINT));
     let (Some(endpoint), Some(member)) = (endpoint, &leaver.record) else {
         return Ok(());
@@ -59,9 +63,23 @@ fn check_not_endpoint(run: &Run, membership: &Membership, leaver: &Leaver) -> Re
             member.name
         )
         .at(&cluster.location(ENDPOINT))
-        .with_help("`provision node replace` rebuilds the host at the same address"));
+        .with_help("first change the endpoint and apply; `provision node replace` rebuilds the host at the same address"));
     }
     Ok(())
+}
+
+/// Whether the member itself answers, but is to have another address.
+fn has_moved(run: &Run, surveys: &Surveys, membership: &Membership, name: &str) -> bool {
+    match (
+        run.project.machine(name),
+        surveys.get(name),
+        membership.member(name),
+    ) {
+        (Some(machine), Some(survey), Some(was)) if survey.identity.is_some() => {
+            preflight::has_moved((machine, &*survey.survey), was)
+        }
+        _ => false,
+    }
 }
 
 /// Those who must go, in an order that is safe, or the reason why there is none.
@@ -76,14 +94,15 @@ async fn leavers(
         Verb::Remove => names
             .iter()
             .try_for_each(|name| check_known(membership, name))?,
-        // A host with an identity is the new machine already.
+        // Any other host with an identity is the new machine already.
         Verb::Replace => names.retain(|name| {
             membership.member(name).is_some()
-                && surveys
-                    .get(name)
-                    .is_some_and(|survey| survey.identity.is_none())
+                && (has_moved(run, surveys, membership, name)
+                    || surveys
+                        .get(name)
+                        .is_some_and(|survey| survey.identity.is_none()))
         }),
-        Verb::Add | Verb::Reboot => names.clear(),
+        Verb::Add | Verb::Reboot | Verb::Patch => names.clear(),
     }
     if names.is_empty() {
         return Ok(Vec::new());
@@ -101,10 +120,10 @@ async fn leavers(
         exposes: BTreeSet::new(),
         memberships: None,
     }));
-    if request.verb == Verb::Remove {
-        leavers
-            .iter()
-            .try_for_each(|leaver| check_not_endpoint(run, membership, leaver))?;
+    for leaver in &leavers {
+        if request.verb == Verb::Remove || has_moved(run, surveys, membership, &leaver.name) {
+            check_not_endpoint(run, membership, leaver)?;
+        }
     }
     // One that a killed run has taken out already costs the cluster nothing more.
     names.retain(|name| membership.member(name).is_some());
@@ -138,12 +157,15 @@ async fn grant(
     membership: &mut Membership,
 ) -> Result<Vec<Leaver>, Failure> {
     let mut leavers = leavers(run, request, surveys, membership).await?;
+    // These can join only once they have been cleaned, so they stay out of this graph.
+    let mut moved = request.names.clone();
+    moved.retain(|name| request.verb == Verb::Replace && has_moved(run, surveys, membership, name));
     for leaver in &mut leavers {
         leaver.strike_from(membership);
     }
     for (name, survey) in surveys
         .iter()
-        .filter(|(name, _)| request.joins() && request.names(name))
+        .filter(|(name, _)| request.joins() && request.names(name) && !moved.contains(*name))
     {
         check_may_return(membership, name, survey)?;
         if membership.removed.remove(name) {

@@ -1,8 +1,8 @@
 //! What a `node` command asks for, and the hosts that it takes out.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
+use crate::cluster::drain;
 use crate::config::layout;
 use crate::host::membership::{MemberRecord, Membership};
 use crate::ssh;
@@ -83,14 +83,14 @@ pub(crate) enum Verb {
     Remove,
     Replace,
     Reboot,
+    Patch,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
     pub verb: Verb,
     pub names: Vec<String>,
-    /// How long the pods of one node may take to leave.
-    pub drain_limit: Duration,
+    pub drain: drain::Policy,
 }
 
 impl Request {

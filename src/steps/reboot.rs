@@ -1,169 +1,169 @@
-//! Rebooting hosts one after another, each drained first and healthy afterwards.
+//! `node reboot`. Each named host holds a record until all are through, so that none reboots twice.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
-use futures::TryFutureExt;
+use futures::future::try_join_all;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
-use tokio::time::timeout;
 
-use super::builder::Work;
-use super::context::HostContext;
-use super::rolling::quorum::{self, PASSING_FAULT};
-use super::run::Run;
-use super::services;
-use super::state::ClusterState;
-use super::verify::{Trigger, Verifier};
-use crate::base::event::{Change, Failure};
-use crate::base::graph::Step;
-use crate::base::wait;
-use crate::cluster::health::quorum::Outage;
-use crate::cluster::network::plugin;
-use crate::cluster::preflight::versions::refuse_stale;
-use crate::cluster::{drain, node};
+use super::context::{ClusterContext, HostContext};
+use super::maintenance;
+use super::state::Member;
+use crate::base::event::Failure;
+use crate::base::hash;
+use crate::cluster::drain;
+use crate::config::layout;
+use crate::host::files::DesiredFile;
 use crate::sh;
-use crate::ssh::{self, User};
+use crate::ssh::User;
 
-/// A connection to a host that has gone down may never say so.
-const ANSWER_LIMIT: Duration = Duration::from_secs(20);
+const DONE_BEFORE: &str = "an unfinished run of this command has rebooted the host already";
 
-pub(crate) fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Failure> {
-    let surveys = run.surveys()?;
-    let state = ClusterState::recorded(&run.project, surveys)?;
-    // A reboot takes no setting from the file, and so can go on.
-    if let Ok(release) = run.project.release()
-        && let Err(stale) = refuse_stale(&run.project.cluster, release, &state.membership)
-    {
-        step.warn(stale.message.clone());
-    }
-    for name in names {
-        if state.membership.removed.contains(name) {
-            step.warn(format!(
-                "{name} was removed from the cluster, and is not rebooted"
-            ));
-        } else if surveys.contains_key(name) && !state.present.contains_key(name) {
-            return Err(
-                failure!("{name} is not installed as a member of this cluster")
-                    .with_help("`provision node add` joins it"),
-            );
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Stage {
+    Due,
+    /// The boot that was to end, and the host's time then.
+    Begun(String, Option<Timestamp>),
+    /// Its record has been removed already.
+    Finished,
+}
+
+#[derive(Clone)]
+pub(crate) struct Reboots {
+    drain: drain::Policy,
+    /// By node name.
+    stages: Arc<OnceLock<BTreeMap<String, Stage>>>,
+}
+
+impl Reboots {
+    pub(crate) fn new(drain: &drain::Policy) -> Self {
+        Self {
+            drain: drain.clone(),
+            stages: Arc::default(),
         }
     }
-    run.state.get_or_init(|| Arc::new(state));
-    Ok(())
 }
 
-/// What tells this boot from any other, and the host's time. A container has its machine's boot id.
-async fn boot(host: &ssh::Host) -> Result<(String, Option<Timestamp>), Failure> {
-    let script = sh!(
-        r#"id=$(cat /proc/sys/kernel/random/boot_id) && start=$(cut -d ' ' -f 22 /proc/1/stat) &&
-echo "$id/$start $(date -u +%Y-%m-%dT%H:%M:%SZ)""#
-    );
-    let output = host.run(&User::Root, &script).await?;
-    let line = output.checked("reading the boot id")?.text();
-    let (id, time) = line.trim().split_once(' ').unwrap_or_default();
-    Ok((id.to_owned(), time.parse().ok()))
+fn named(ctx: &ClusterContext) -> Vec<&Arc<Member>> {
+    let hosts = ctx.state.present.values();
+    Vec::from_iter(hosts.filter(|host| ctx.run.selects(&host.machine.inventory_name)))
 }
 
-async fn restart(ctx: &HostContext, old_boot: &str) -> Result<(), Failure> {
-    let host = &ctx.member.host;
-    match timeout(
-        ANSWER_LIMIT,
-        host.run(&User::Root, &sh!("systemctl reboot")),
-    )
-    .await
-    {
-        // The shutdown may end the command before its reply.
-        Ok(Ok(output)) if output.status < 128 => drop(output.checked("systemctl reboot")?),
-        Ok(Err(error)) if error.kind != ssh::ErrorKind::Lost => return Err(error.into()),
-        _ => {}
-    }
-    let back = wait::until(ctx.timeout(), || async {
-        match timeout(ANSWER_LIMIT, boot(host)).await {
-            Ok(Ok((id, _))) if id != old_boot => Ok(()),
-            Ok(Ok(_)) => Err("it has not gone down".to_owned()),
-            Ok(Err(failure)) => Err(failure.message.clone()),
-            Err(_) => {
-                host.close().await;
-                Err("it does not answer".to_owned())
-            }
+/// Only a command for the same hosts resumes.
+fn request_id(ctx: &ClusterContext) -> String {
+    let names = Vec::from_iter(named(ctx).into_iter().map(|host| host.record.name.as_str()));
+    hash::revision(names.join(" "))
+}
+
+fn record(ctx: &ClusterContext, stage: &str) -> DesiredFile {
+    DesiredFile::public(layout::REBOOT, format!("1 {} {stage}\n", request_id(ctx)))
+}
+
+fn parse(text: &str, request_id: &str) -> Option<Stage> {
+    match Vec::from_iter(text.split_whitespace()).as_slice() {
+        ["1", id, "due"] if *id == request_id => Some(Stage::Due),
+        ["1", id, boot, time] if *id == request_id => {
+            Some(Stage::Begun((*boot).to_owned(), time.parse().ok()))
         }
-    });
-    let lost = |why: String| {
-        failure!("the host has not come back: {why}")
-            .with_help("look at its console; --timeout allows more time")
-    };
-    ctx.waiting("the host to come back", back.map_err(lost))
-        .await
+        _ => None,
+    }
 }
 
-/// Waits for each component, and for a Ready that the kubelet has reported after `since`.
-async fn recover(ctx: &HostContext, since: Option<Timestamp>) -> Result<(), Failure> {
-    let member = &ctx.member.record;
-    let components = ctx.member.components(ctx.cluster());
-    let health = ctx.state.health(&ctx.member);
-    let healthy = health.wait(&components, ctx.timeout());
-    ctx.waiting("its components", healthy).await?;
-    if !member.is_node() {
-        return Ok(());
+/// All records are written before the first reboot, and removed after the last.
+fn stage_without_record(found: &[Option<Stage>]) -> Stage {
+    match found.iter().any(Option::is_some) && !found.contains(&Some(Stage::Due)) {
+        true => Stage::Finished,
+        false => Stage::Due,
     }
-    let (path, is_ready) = (node::path(&member.name), plugin::readiness(ctx.cluster()));
-    let is_back = |node: &Node| {
-        let beat = node::ready_condition(node).and_then(|ready| ready.last_heartbeat_time.as_ref());
-        match beat.map(|time| time.0) > since {
-            true => is_ready(node),
-            false => Err("its kubelet has not reported since the reboot".to_owned()),
+}
+
+async fn read(host: &Member, request_id: &str) -> Result<Option<Stage>, Failure> {
+    let script = sh!("[ ! -e {path} ] || cat {path}", path = layout::REBOOT);
+    let output = host.host.run(&User::Root, &script).await?;
+    let text = output.checked("reading the record of a reboot")?.text();
+    Ok(parse(&text, request_id))
+}
+
+pub(crate) async fn begin(ctx: ClusterContext, reboots: Reboots) -> Result<(), Failure> {
+    let (hosts, id, due) = (named(&ctx), request_id(&ctx), record(&ctx, "due"));
+    let reads = Vec::from_iter(hosts.iter().map(|host| read(host, &id)));
+    let found = try_join_all(reads).await?;
+    let (unrecorded, mut stages) = (stage_without_record(&found), BTreeMap::new());
+    let mut writes = Vec::new();
+    for (host, stage) in hosts.iter().zip(found) {
+        if stage.is_none() && unrecorded == Stage::Due {
+            writes.push(due.write(&host.host));
+        }
+        let stage = stage.unwrap_or_else(|| unrecorded.clone());
+        stages.insert(host.record.name.clone(), stage);
+    }
+    reboots.stages.get_or_init(|| stages);
+    ctx.unless_plan(try_join_all(writes)).await
+}
+
+pub(crate) async fn host(ctx: HostContext, reboots: Reboots) -> Result<(), Failure> {
+    let (host, name) = (&ctx.member.host, &ctx.member.record.name);
+    let (this_boot, now) = maintenance::boot(host).await?;
+    let (since, is_taken_out) = match reboots.stages.get().and_then(|all| all.get(name)) {
+        Some(Stage::Finished) => {
+            ctx.step.warn(DONE_BEFORE);
+            return Ok(());
+        }
+        Some(Stage::Begun(boot, time)) if *boot != this_boot => {
+            ctx.step.warn(DONE_BEFORE);
+            (*time, false)
+        }
+        _ => {
+            Box::pin(maintenance::take_out(&ctx, &reboots.drain)).await?;
+            let begun = record(&ctx, &format!("{this_boot} {}", now.unwrap_or_default()));
+            ctx.or_uncordon(name, ctx.unless_plan(begun.write(host)))
+                .await?;
+            (
+                Box::pin(maintenance::reboot(&ctx, "reboot the host")).await?,
+                true,
+            )
         }
     };
-    let ready = ctx.state.api.watch_as(&path, ctx.timeout(), is_back);
-    let not_ready = |why: String| failure!("the node is not Ready: {why}");
-    let ready = ready.map_ok(drop).map_err(not_ready);
-    ctx.waiting("the node to be Ready", ready).await
+    let back = Box::pin(maintenance::bring_back(&ctx, since, is_taken_out)).await;
+    // Another reboot may be the cure. The failure matters more than this record.
+    if back.as_ref().is_err_and(|failure| !failure.stopped) {
+        let due = record(&ctx, "due");
+        let _ = ctx.unless_plan(due.write(host)).await;
+    }
+    back
 }
 
-pub(crate) async fn reboot(ctx: HostContext, drain_limit: Duration) -> Result<(), Failure> {
-    let (api, host) = (&ctx.state.api, &ctx.member.host);
-    let name = ctx.member.record.name.as_str();
-    let check_quorum = |warn: bool| {
-        let step = &ctx.step;
-        quorum::check(
-            &ctx.state,
-            &[],
-            Outage::Reboot,
-            PASSING_FAULT,
-            move |quorum| {
-                quorum.may_spare(name, Outage::Reboot)?;
-                if warn && quorum.depends_on(name) {
-                    step.warn(
-                    "the cluster is too small to spare this host: the API is down while it reboots",
-                );
-                }
-                Ok(())
-            },
-        )
-    };
-    check_quorum(true).await?;
-    // The cordon names the boot that it is to end, so a killed run's reboot is not done twice.
-    let (this_boot, _) = boot(host).await?;
-    let reason = format!("reboot {this_boot}");
-    let found = node::get(api, name).await?;
-    let earlier = found.as_ref().and_then(drain::our_cordon);
-    if earlier.is_some_and(|cordon| cordon.starts_with("reboot ") && cordon != reason) {
-        let recovering = ctx.unless_plan(recover(&ctx, None));
-        ctx.or_uncordon(name, recovering).await?;
-    } else {
-        Box::pin(ctx.drain(name, &reason, drain_limit)).await?;
-        let rebooting = async {
-            check_quorum(false).await?;
-            let (_, now) = boot(host).await?;
-            Box::pin(restart(&ctx, &this_boot)).await?;
-            Box::pin(recover(&ctx, now)).await
-        };
-        let rebooting = ctx.change("reboot", vec![Change::new("reboot the host")], rebooting);
-        ctx.or_uncordon(name, rebooting).await?;
+async fn forget(host: &Member) -> Result<(), Failure> {
+    let script = sh!("rm -f {}", layout::REBOOT);
+    let output = host.host.run(&User::Root, &script).await?;
+    output.checked("removing the record of a reboot").map(drop)
+}
+
+pub(crate) async fn finish(ctx: ClusterContext) -> Result<(), Failure> {
+    let mut removals = Vec::new();
+    for host in named(&ctx) {
+        removals.push(forget(host));
     }
-    Box::pin(ctx.uncordon(name)).await?;
-    ctx.unless_plan(services::rollouts_on_open_nodes(&ctx))
-        .await?;
-    Verifier::work(Trigger::Upkeep).start(ctx).await
+    try_join_all(removals).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_without_a_record_is_due_unless_the_records_were_being_removed() {
+        let begun = "1 ours boot 2026-01-02T10:04:05Z";
+        for (records, stage) in [
+            (["", "", ""], Stage::Due),
+            (["1 ours due", "", ""], Stage::Due),
+            ([begun, "1 ours due", ""], Stage::Due),
+            ([begun, begun, ""], Stage::Finished),
+            (["1 other boot 2026-01-02T10:04:05Z", "", ""], Stage::Due),
+            (["2 ours boot time", "nonsense", ""], Stage::Due),
+        ] {
+            let found = records.map(|text| parse(text, "ours"));
+            assert_eq!(stage_without_record(&found), stage, "{records:?}");
+        }
+    }
 }

@@ -81,6 +81,10 @@ async fn secure(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Re
     let spares = |quorum: &Quorum| quorum.may_spare(&leaver.name, Outage::Removal);
     let check = quorum::check(&ctx.state, leavers, Outage::Removal, PASSING_FAULT, spares);
     ctx.unless_plan(check).await?;
+    save_etcd(ctx, leaver).await
+}
+
+pub(super) async fn save_etcd(ctx: &ClusterContext, leaver: &Leaver) -> Result<(), Failure> {
     if still_listed(ctx, leaver).await?.is_none() {
         return Ok(());
     }
@@ -95,7 +99,7 @@ async fn secure(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Re
 }
 
 /// The member is removed while it runs: stopped first, it would count against the quorum.
-async fn leave_etcd(ctx: &ClusterContext, leaver: &Leaver) -> Result<(), Failure> {
+pub(super) async fn leave_etcd(ctx: &ClusterContext, leaver: &Leaver) -> Result<(), Failure> {
     let Some(member) = still_listed(ctx, leaver).await? else {
         return Ok(());
     };
@@ -146,7 +150,10 @@ async fn delete_node(ctx: &ClusterContext, leaver: &Leaver) -> Result<(), Failur
     ctx.change("delete the Node", changes, deleting).await
 }
 
-async fn warn_of_snapshots(ctx: &ClusterContext, host: &ssh::Host) -> Result<(), Failure> {
+pub(super) async fn warn_of_snapshots(
+    ctx: &ClusterContext,
+    host: &ssh::Host,
+) -> Result<(), Failure> {
     let folder = &ctx.cluster().etcd.backup.folder;
     let look = sh!("ls {}/snapshot-*.db", folder);
     if host.run(&ssh::User::Root, &look).await?.success() {
@@ -177,7 +184,7 @@ async fn depart(ctx: &ClusterContext, leaver: &Leaver, leavers: &[Leaver]) -> Re
     // Without its host, the kubelet has been seen to be silent, and would end no evicted pod.
     let mut undrained = Vec::new();
     if let Some(request) = ctx.run.request.as_ref().filter(|_| leaver.host().is_some()) {
-        Box::pin(ctx.drain(name, "remove", request.drain_limit)).await?;
+        Box::pin(ctx.drain(name, "remove", &request.drain)).await?;
     } else if leaver.record.as_ref().is_none_or(MemberRecord::is_node) {
         undrained = drain::undrained(&ctx.state.api, name).await?;
     }
@@ -236,7 +243,7 @@ async fn demand_silence(ctx: &ClusterContext, leaver: &Leaver) -> Result<(), Fai
     .with_help(format!("{cure}, or switch it off; then run this again")))
 }
 
-fn about(ctx: &ClusterContext, leaver: &Leaver) -> ClusterContext {
+pub(super) fn about(ctx: &ClusterContext, leaver: &Leaver) -> ClusterContext {
     let machine = ctx.run.project.machine(&leaver.name);
     let host = machine.map_or(&leaver.name, |machine| &machine.inventory_name);
     ClusterContext {

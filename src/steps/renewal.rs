@@ -26,6 +26,14 @@ pub(crate) fn look(run: &Run, step: &Step) -> Result<ClusterState, Failure> {
             findings.fault(machine, message, help);
         }
     }
+    let cluster = &run.project.cluster;
+    // New certificates would lack the endpoint that is in use.
+    if let Some(was) = preflight::shape::endpoint_edit(cluster, &state.membership) {
+        let key = preflight::shape::ENDPOINT;
+        let message = format!("{key} is {was} on the running cluster");
+        let help = "run `provision apply` first; it also renews what has expired";
+        findings.cluster_fault(&cluster.location(key), message, help);
+    }
     checks::report(findings, step)?;
     if state.trust.rotation.stage() == pki::Stage::Done {
         let margin = run.project.cluster.certificates.renew_before;

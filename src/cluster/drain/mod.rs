@@ -27,6 +27,17 @@ const EVICTIONS_AT_ONCE: usize = 10;
 const ROUND_PAUSE: Duration = Duration::from_secs(1);
 const PODS_NAMED: usize = 10;
 
+/// How the operator wants nodes drained.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Policy {
+    /// How long the pods of one node may take to leave.
+    pub limit: Duration,
+    /// As `NAMESPACE/NAME`. A pod that only these select is deleted, since no eviction passes them.
+    pub ignored_pdbs: BTreeSet<String>,
+    /// The node is only cordoned.
+    pub keeps_pods: bool,
+}
+
 fn controller(pod: &Pod) -> Option<&OwnerReference> {
     let mut owners = pod.metadata.owner_references.iter().flatten();
     owners.find(|owner| owner.controller == Some(true))
@@ -109,17 +120,25 @@ async fn check_replacements(
     Ok(None)
 }
 
-pub(crate) async fn preview(api: &Api, name: &str) -> Result<Preview, Failure> {
+pub(crate) async fn preview(api: &Api, name: &str, policy: &Policy) -> Result<Preview, Failure> {
     let Some(node) = node::get(api, name).await? else {
         return Ok(Preview::default());
     };
     let mut changes = Vec::from_iter(may_cordon(&node).then(|| Change::new("cordon the node")));
-    let (pdbs, pods) = (pdb::list(api).await?, leaving(api, name).await?);
-    changes.extend(pods.iter().map(|(pod, _)| loss_of(pod, "evict")));
     let mut obstacles = Vec::new();
+    if policy.keeps_pods {
+        return Ok(Preview { changes, obstacles });
+    }
+    let (pdbs, pods) = (pdb::list(api).await?, leaving(api, name).await?);
+    pdb::check_known(&pdbs, &policy.ignored_pdbs)?;
+    let is_deleted = |pod: &Pod| pdb::are_ignored(pod, &pdbs, &policy.ignored_pdbs);
+    changes.extend(pods.iter().map(|(pod, _)| match is_deleted(pod) {
+        true => loss_of(pod, "ignore the PodDisruptionBudget and delete"),
+        false => loss_of(pod, "evict"),
+    }));
     if node::is_ready(&node) {
         obstacles.extend(Box::pin(check_replacements(api, name, &pods)).await?);
-        for (pod, _) in &pods {
+        for (pod, _) in pods.iter().filter(|(pod, _)| !is_deleted(pod)) {
             let waits = |why| format!("the drain will wait for {}: {why}", title(pod));
             obstacles.extend(pdb::obstacle(pod, &pdbs).map(waits));
         }
@@ -131,13 +150,19 @@ pub(crate) async fn preview(api: &Api, name: &str) -> Result<Preview, Failure> {
 pub(crate) async fn never_drainable<'a>(
     api: &Api,
     nodes: &BTreeSet<&'a str>,
+    policy: &Policy,
 ) -> Result<Vec<(&'a str, String)>, Failure> {
+    if policy.keeps_pods {
+        return Ok(Vec::new());
+    }
     let (pdbs, mut found) = (pdb::list(api).await?, Vec::new());
+    pdb::check_known(&pdbs, &policy.ignored_pdbs)?;
     let all = node::list(api).await?;
     for name in nodes {
         let mut pods = leaving(api, name).await?;
         pods.retain(|(pod, _)| !pod.is_terminating());
         Box::pin(check_replacements(api, name, &pods)).await?;
+        pods.retain(|(pod, _)| !pdb::are_ignored(pod, &pdbs, &policy.ignored_pdbs));
         for (pod, _) in &pods {
             let obstacle = pdb::lasting_obstacle(pod, &pdbs, &all);
             found.extend(obstacle.map(|why| (*name, format!("pod {}: {why}", title(pod)))));
@@ -168,9 +193,14 @@ fn classify(reply: Result<Value, api::Error>) -> Eviction {
     }
 }
 
-async fn request_eviction(api: &Api, pod: &Pod) -> Eviction {
+async fn request_eviction(api: &Api, pod: &Pod, ignores_pdbs: bool) -> Eviction {
     if pod.is_terminating() {
         return Eviction::Leaving;
+    }
+    if ignores_pdbs {
+        let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": pod.uid()}});
+        let deleted = api.delete_with(&path(pod), &options).await;
+        return classify(deleted.map(|()| Value::Null));
     }
     let eviction = json!({
         "apiVersion": "policy/v1",
@@ -199,19 +229,27 @@ async fn blocked(api: &Api, what: String, left: Vec<(&Pod, &Eviction)>) -> Failu
         reasons.push(format!("and {more} more"));
     }
     failure!("{what}: {}", reasons.join("; "))
-        .with_help("add replicas, relax the PodDisruptionBudget or delete the pod yourself, then run again; --drain-timeout allows more time")
+        .with_help("add replicas, or pass the PodDisruptionBudget with --ignore-pdb NAMESPACE/NAME; --drain-timeout allows more time")
 }
 
 /// Evicts the pods that are on the node now, and waits until they are gone.
 ///
 /// A node that is not Ready ends no pod and serves nobody, so nothing on it is waited for.
-/// `controller_limit` is for the controller manager to be at work, and `limit` for the pods.
+/// `controller_limit` is for the controller manager to be at work.
 pub(crate) async fn evict(
     api: &Api,
     name: &str,
     controller_limit: Duration,
-    limit: Duration,
+    policy: &Policy,
 ) -> Result<(), Failure> {
+    if policy.keeps_pods {
+        return Ok(());
+    }
+    let (limit, ignored) = (policy.limit, &policy.ignored_pdbs);
+    let pdbs = match ignored.is_empty() {
+        true => Vec::new(),
+        false => pdb::list(api).await?,
+    };
     let mut pods = pods_on(api, name).await?;
     pods.retain(must_leave);
     if !pods.is_empty() {
@@ -219,7 +257,10 @@ pub(crate) async fn evict(
     }
     let deadline = wait::deadline(limit);
     while !pods.is_empty() {
-        let requests: Vec<_> = pods.iter().map(|pod| request_eviction(api, pod)).collect();
+        let requests: Vec<_> = pods
+            .iter()
+            .map(|pod| request_eviction(api, pod, pdb::are_ignored(pod, &pdbs, ignored)))
+            .collect();
         let answers: Vec<Eviction> = stream::iter(requests)
             .buffered(EVICTIONS_AT_ONCE)
             .collect()

@@ -1,11 +1,15 @@
 //! Which PodDisruptionBudget holds a pod. The API's refusal does not name it.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use k8s_openapi::api::policy::v1::{
     PodDisruptionBudget as Pdb, PodDisruptionBudgetStatus as Status,
 };
 
 use super::selector;
+use crate::base::event::Failure;
+use crate::base::problem::suggest;
 use crate::cluster::api::{Api, Error};
 use crate::cluster::node;
 use crate::cluster::objects::{Meta, PodExt, list_in, or_empty};
@@ -22,6 +26,26 @@ fn count(pdb: &Pdb, field: fn(&Status) -> i32) -> i32 {
 fn selects(pdb: &Pdb, pod: &Pod) -> bool {
     let labels = pdb.spec.as_ref().and_then(|spec| spec.selector.as_ref());
     pdb.namespace() == pod.namespace() && labels.is_some_and(|it| selector::selects(it, pod))
+}
+
+fn title(pdb: &Pdb) -> String {
+    format!("{}/{}", pdb.namespace(), pdb.name())
+}
+
+pub(super) fn check_known(pdbs: &[Pdb], named: &BTreeSet<String>) -> Result<(), Failure> {
+    let known = BTreeSet::from_iter(pdbs.iter().map(title));
+    let Some(name) = named.difference(&known).next() else {
+        return Ok(());
+    };
+    let help = suggest(name, known.iter().map(String::as_str));
+    let help = help.unwrap_or_else(|| "`kubectl get pdb -A` lists them".into());
+    Err(failure!("--ignore-pdb: the cluster has no PodDisruptionBudget {name}").with_help(help))
+}
+
+/// Whether some of `pdbs` select `pod`, and all of those are `named`.
+pub(super) fn are_ignored(pod: &Pod, pdbs: &[Pdb], named: &BTreeSet<String>) -> bool {
+    let matching = BTreeSet::from_iter(pdbs.iter().filter(|pdb| selects(pdb, pod)).map(title));
+    !matching.is_empty() && matching.is_subset(named)
 }
 
 /// Why `pdbs` forbid evicting `pod` now, if they do.
@@ -106,6 +130,25 @@ mod tests {
                 lasting_obstacle(&pod, &[tight], &[parse(&other).unwrap()]).is_some(),
                 lasting
             );
+        }
+    }
+
+    #[test]
+    fn only_a_pod_whose_every_pdb_is_named_passes() {
+        let pod = parse(&json!({"metadata": {"namespace": "a"}})).unwrap();
+        for (present, named, passes, is_known) in [
+            ("", "", false, true),
+            ("one", "", false, true),
+            ("one", "a/one", true, true),
+            ("one", "b/one", false, false),
+            ("one two", "a/one", false, true),
+            ("one two", "a/one a/two", true, true),
+        ] {
+            let present = present.split_whitespace();
+            let pdbs = Vec::from_iter(present.map(|name| pdb(name, json!({}), 0)));
+            let named = BTreeSet::from_iter(named.split_whitespace().map(str::to_owned));
+            assert_eq!(are_ignored(&pod, &pdbs, &named), passes, "{named:?}");
+            assert_eq!(check_known(&pdbs, &named).is_ok(), is_known, "{named:?}");
         }
     }
 

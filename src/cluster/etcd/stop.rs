@@ -25,6 +25,18 @@ pub(crate) fn control_plane_gracefully() -> Script {
     ))
 }
 
+/// Removes the manifests. The kubelet gets time to end the pods, since a second signal would cut
+/// the API server's requests short.
+pub(crate) fn control_plane_for_good() -> Script {
+    stopping(sh!(
+        r#"rm -f {} || exit
+for _ in $(seq 225); do [ -n "$(control_plane_processes)" ] || break; sleep 0.2; done
+end_control_plane 5 && closed {}"#,
+        Script::words(layout::CONTROL_PLANE_MANIFESTS),
+        layout::API_PORT
+    ))
+}
+
 /// Runs `script` only once etcd has stopped: a member that ran on would write into data that is moved.
 pub(crate) fn etcd_then(script: Script) -> Script {
     stopping(sh!(

@@ -1,6 +1,6 @@
 //! Asking a health endpoint on a host's loopback address.
 
-use std::net::IpAddr;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -74,7 +74,7 @@ async fn handshake(stream: ssh::Stream) -> Result<TlsStream<ssh::Stream>, BoxErr
 /// The certificate that `host` serves at `address`, whether or not it is valid.
 pub(crate) async fn served(
     host: &ssh::Host,
-    address: IpAddr,
+    address: impl Display,
     port: u16,
 ) -> Result<Details, String> {
     let asking = async {

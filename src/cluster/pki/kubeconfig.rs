@@ -8,6 +8,7 @@ use crate::base::secret::Secret;
 use crate::base::x509::Pair;
 
 const CA_DATA: &str = "/clusters/0/cluster/certificate-authority-data";
+const SERVER: &str = "/clusters/0/cluster/server";
 
 /// One way to the API.
 pub struct Server {
@@ -84,5 +85,19 @@ pub(crate) fn trusting(text: &str, bundle: &str) -> Option<String> {
     ca(text).filter(|old| old != bundle)?;
     let mut config: Value = serde_yaml::from_str(text).ok()?;
     *config.pointer_mut(CA_DATA)? = json!(BASE64_STANDARD.encode(bundle));
+    Some(to_yaml(&config))
+}
+
+/// The first cluster's URL.
+pub(crate) fn server(text: &str) -> Option<String> {
+    let config: Value = serde_yaml::from_str(text).ok()?;
+    config.pointer(SERVER)?.as_str().map(str::to_owned)
+}
+
+/// As [`trusting`], for that URL.
+pub(crate) fn pointing(text: &str, url: &str) -> Option<String> {
+    server(text).filter(|old| old != url)?;
+    let mut config: Value = serde_yaml::from_str(text).ok()?;
+    *config.pointer_mut(SERVER)? = json!(url);
     Some(to_yaml(&config))
 }

@@ -73,6 +73,7 @@ fn api_server_names(cluster: &Cluster, member: &MemberRecord) -> Vec<String> {
     let cidrs = cluster.network.ipv6.iter();
     names.extend(cidrs.map(|cidrs| addresses::gateway(cidrs.services).to_string()));
     names.extend(api.endpoint.iter().map(|endpoint| endpoint.host.clone()));
+    names.extend(member.former_endpoints.iter().cloned());
     names.extend(api.vip.map(|vip| vip.address.to_string()));
     names.extend(api.sans.iter().cloned());
     names

@@ -1,6 +1,8 @@
 //! Whether kube-vip can take its address, and whether the cluster can do without it.
 
-use super::{Findings, Seen};
+use std::net::IpAddr;
+
+use super::{Findings, Seen, shape};
 use crate::config::{Cluster, layout};
 use crate::host::membership::Membership;
 
@@ -57,6 +59,34 @@ fn check_removal(cluster: &Cluster, seen: &[Seen<'_>], found: &mut Findings) {
             &cluster.location("kubernetes.api.endpoint"),
             format!("kube-vip would be removed, and the nodes reach the API at {endpoint}"),
             "put `kube-vip` back in `addons`; if something else serves that endpoint now, write `kube-vip: {enabled: false}`",
+        );
+    }
+}
+
+/// kube-vip changes before the kubelets move, so it must serve the old endpoint to the end of the run.
+pub(crate) fn check_former_endpoint(
+    cluster: &Cluster,
+    recorded: &Membership,
+    seen: &[Seen<'_>],
+    found: &mut Findings,
+) {
+    let Some(old) = shape::former_endpoint(cluster, recorded) else {
+        return;
+    };
+    let vip = cluster.kubernetes.api.vip.map(|vip| vip.address);
+    let is_own = |address: IpAddr| recorded.members.iter().any(|host| host.address == address);
+    let is_lost = seen.iter().any(|(_, survey)| {
+        survey.facts.has(layout::KUBE_VIP_SCRIPT)
+            && match old.parse::<IpAddr>() {
+                Ok(old) => survey.facts.address(old).is_some() && !is_own(old) && vip != Some(old),
+                Err(_) => vip.is_none(),
+            }
+    });
+    if is_lost {
+        found.cluster_fault(
+            &cluster.location(shape::ENDPOINT),
+            format!("kube-vip would give up its address while the nodes still reach the API at {old}"),
+            "keep kube-vip's `address` while you change or remove the endpoint, and change kube-vip in a later apply",
         );
     }
 }

@@ -5,28 +5,16 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Findings, Seen, address};
+use super::{Findings, Seen, address, shape};
 use crate::artifacts::release::Release;
 use crate::config::{Cluster, Ipv6Cidrs, Machine, Plugin, addresses};
 use crate::host::membership::{Ipv6, MemberRecord, Membership};
 use crate::host::survey::Survey;
 
-pub(crate) const ENDPOINT: &str = "kubernetes.api.endpoint";
-
-pub(crate) fn endpoint(cluster: &Cluster) -> String {
-    let endpoint = cluster.kubernetes.api.endpoint.as_ref();
-    endpoint.map_or("unset".into(), ToString::to_string)
-}
-
 /// Each setting that is fixed at install: its key, its value, and why it is fixed.
-fn fixed_settings(cluster: &Cluster) -> [(&'static str, String, &'static str); 5] {
+fn fixed_settings(cluster: &Cluster) -> [(&'static str, String, &'static str); 4] {
     let network = &cluster.network;
     [
-        (
-            ENDPOINT,
-            endpoint(cluster),
-            "the workers' kubelets joined through it",
-        ),
         (
             "network.pods",
             network.pods.to_string(),
@@ -83,7 +71,27 @@ fn fix_families(
 }
 
 fn moved_from(address: IpAddr) -> String {
-    format!("the host joined at {address}, and a member's address cannot change")
+    format!("the host joined at {address}, and only `node replace` changes a member's address")
+}
+
+const REPLACE: &str = "put the address back, or run `provision node replace` for this host";
+
+/// Whether a member is to have another address than it joined with, and has that one.
+pub(crate) fn has_moved((machine, survey): Seen<'_>, was: &MemberRecord) -> bool {
+    let facts = &survey.facts;
+    let has = |address: &IpAddr| facts.address(*address).is_some();
+    let moves = |named: Option<IpAddr>, old: IpAddr| match named {
+        Some(new) => new != old && has(&new),
+        None => !has(&old),
+    };
+    let named = machine.ip.or(Some(was.address).filter(has));
+    let moves_ipv6 = was.ipv6.is_some_and(|old| {
+        moves(machine.ip6, old.address) && address::choose_ipv6(facts, machine.ip6).is_ok()
+    });
+    address::choose(facts, named.or(machine.access_ip.filter(has))).is_ok()
+        && (moves(machine.ip, was.address)
+            || machine.access_ip.unwrap_or(was.address) != was.access
+            || moves_ipv6)
 }
 
 /// A node's second address, with the pod CIDR that it `had` or else a `free` one.
@@ -100,8 +108,7 @@ fn ipv6(
         )
     })?;
     if let Some(had) = had.filter(|had| had.address != chosen.network.addr()) {
-        let help = "put `ip6` back, or remove the node and add it again";
-        return Err((moved_from(had.address), help));
+        return Err((moved_from(had.address), REPLACE));
     }
     let cidr = had.map(|had| had.pod_block).or_else(|| free.next());
     Ok(Ipv6 {
@@ -129,6 +136,10 @@ fn member(
     all: &BTreeSet<IpAddr>,
     found: &mut Findings,
 ) -> Option<MemberRecord> {
+    if let Some(was) = was.filter(|was| has_moved((machine, survey), was)) {
+        found.fault(machine, moved_from(was.access), REPLACE);
+        return None;
+    }
     let facts = &survey.facts;
     let local_access = machine
         .access_ip
@@ -176,16 +187,17 @@ fn member(
         etcd: machine.etcd.then(|| machine.etcd_member_name.clone()),
         pod_block: was.and_then(|was| was.pod_block),
         ipv6: was.and_then(|was| was.ipv6),
+        former_endpoints: BTreeSet::new(),
     };
     if let Some(was) = was {
         let help = "put the inventory back, or remove the node and add it again";
-        if (was.address, was.access) != (member.address, member.access) {
-            found.fault(machine, moved_from(was.access), help);
-        }
-        let loses_etcd = was.etcd.is_some() && was.etcd != member.etcd;
-        if loses_etcd
-            || was.control_plane != member.control_plane && was.is_node()
-            || was.is_node() && !member.is_node()
+        let renames_etcd = member.etcd.is_some() && was.etcd.is_some() && was.etcd != member.etcd;
+        let changes_role = (was.etcd.is_some() && member.etcd.is_none())
+            || (was.is_node() && was.control_plane != member.control_plane);
+        // Only a working node, which stays one, changes its role in place.
+        if renames_etcd
+            || (was.is_node() && !member.is_node())
+            || (changes_role && !survey.joined())
         {
             let message = format!(
                 "the host is {}, and cannot become {} in place",
@@ -294,6 +306,7 @@ pub(crate) fn next_membership(
         members.insert(member.name.clone(), member);
     }
     membership.members = members.into_values().collect();
+    shape::record(cluster, recorded, &mut membership);
     if membership != *recorded {
         membership.serial = membership.serial.saturating_add(1);
     }

@@ -13,6 +13,7 @@ mod paths;
 pub(crate) mod routing;
 mod runtime;
 mod settings;
+pub(crate) mod shape;
 mod system;
 mod tunnels;
 pub(crate) mod versions;
@@ -20,7 +21,7 @@ pub(crate) mod versions;
 use std::collections::BTreeSet;
 
 pub(crate) use host::skew;
-pub(crate) use members::{ENDPOINT, impossible_edit};
+pub(crate) use members::{has_moved, impossible_edit};
 pub(crate) use paths::{check_paths, without_closed};
 pub(crate) use tunnels::check_tunnels;
 
@@ -177,15 +178,9 @@ fn judge_hosts(
         // An install that stopped before etcd ran has fixed no member yet, so the inventory decides again.
         recorded.members.retain(is_listed);
     }
-    let holds_endpoint = |member: &MemberRecord| {
-        let may_have_joined = answer(seen, &member.name).is_none_or(Survey::joined);
-        member.is_node() && !member.control_plane && may_have_joined
-    };
-    // Only a joined worker holds the endpoint in a file that is not ours.
-    if !recorded.members.iter().any(holds_endpoint)
-        && let Some(endpoint) = recorded.settings.get_mut(members::ENDPOINT)
-    {
-        *endpoint = members::endpoint(cluster);
+    // Nothing has used the endpoint yet.
+    if founding && let Some(endpoint) = recorded.settings.get_mut(shape::ENDPOINT) {
+        *endpoint = shape::endpoint(cluster);
     }
     let (removed, seen): (Vec<Seen<'_>>, Vec<Seen<'_>>) = seen
         .iter()
@@ -205,6 +200,7 @@ fn judge_hosts(
     let membership = members::next_membership(cluster, release, &recorded, &seen, &mut findings);
     settings::check(cluster, &seen, &mut findings);
     kube_vip::check(cluster, &membership, &seen, &mut findings);
+    kube_vip::check_former_endpoint(cluster, &recorded, &seen, &mut findings);
 
     for member in recorded.members.iter().filter(|member| !is_listed(member)) {
         let text = format!(

@@ -16,13 +16,7 @@ stop provision-early-kubelet.service
 remove_registries /etc/provision/certs.d
 ! installed crio || remove_cri_o
 
-! installed etcd || stop etcd.service
-# A restore puts data there before it installs etcd.
-if installed etcd || [ -n "$(find /opt/provision/bin -name etcdutl 2>/dev/null)" ]; then
-  erase /var/lib/etcd
-fi
-remove_marked /etc/etcd/etcd.conf /etc/etcd/etcd.env /etc/etcd/first-start.env
-! grep -qs '^etcd:.*:Managed by provision:' /etc/passwd || change 'remove the user etcd' userdel etcd
+remove_etcd
 
 if installed kubelet; then
   unmount /var/lib/kubelet/pods /var/lib/kubelet/plugins
@@ -73,6 +67,7 @@ if [ -x "$network" ] && [ -e /etc/provision/pod-network.conf ]; then
   change 'remove the pod network' "$network" remove
 fi
 remove /etc/cni/net.d/10-provision.conflist /run/provision-network.lock /var/log/provision-join.log \
+  /var/log/provision-patch.log /run/provision-patch.status \
   /etc/modules-load.d/provision.conf /etc/sysctl.d/99-zz-provision.conf
 remove_marked /etc/provision/* /etc/profile.d/provision.sh
 erase /run/provision/addresses

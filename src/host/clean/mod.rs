@@ -1,5 +1,6 @@
 //! Taking off a host what was installed on it, and nothing else.
 
+use super::membership::MemberRecord;
 use crate::base::event::{Change, Failure, Mode, Outcome};
 use crate::base::graph::Step;
 use crate::base::shell::Script;
@@ -15,9 +16,33 @@ pub(crate) async fn host(host: &ssh::Host, step: &Step, mode: Mode) -> Result<()
         include_str!("system.sh"),
         include_str!("containerd.sh"),
         include_str!("cri_o.sh"),
+        include_str!("etcd.sh"),
         include_str!("clean.sh")
     ));
     run(host, step, mode, TASK, script).await
+}
+
+/// Takes off a node what it held for the roles that it `was` in, and is not in `now`.
+pub(crate) async fn demoted(
+    host: &ssh::Host,
+    step: &Step,
+    mode: Mode,
+    [was, now]: [&MemberRecord; 2],
+) -> Result<(), Failure> {
+    let mut script = Script::code(concat!(include_str!("etcd.sh"), include_str!("demote.sh")));
+    for (is_due, function) in [
+        (
+            was.control_plane && !now.control_plane,
+            "give_up_control_plane",
+        ),
+        (was.etcd.is_some() && now.etcd.is_none(), "give_up_etcd"),
+        (!now.is_control_plane_or_etcd(), "become_worker"),
+    ] {
+        if is_due {
+            script.push(Script::code(function));
+        }
+    }
+    run(host, step, mode, "remove what the role needed", script).await
 }
 
 /// Copies aside those of `paths` that are the user's, so that cleaning can put them back.

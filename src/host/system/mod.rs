@@ -7,3 +7,4 @@ pub(crate) mod node;
 pub(crate) mod packages;
 pub(crate) mod proxy;
 pub(crate) mod ufw;
+pub(crate) mod updates;

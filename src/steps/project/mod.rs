@@ -22,7 +22,7 @@ use crate::base::problem::{Location, Problem, Problems};
 use crate::base::yaml;
 use crate::config::{self, Cluster, Machine, Overrides};
 
-const BUILT_IN_ROLES: [&str; 21] = [
+const BUILT_IN_ROLES: [&str; 22] = [
     "renewal",
     "host",
     "packages",
@@ -39,6 +39,7 @@ const BUILT_IN_ROLES: [&str; 21] = [
     "etcd_backup",
     "kubelet",
     "balancer",
+    "endpoint",
     "bridge",
     "pod_network",
     "control_plane",

@@ -170,9 +170,21 @@ fn next_membership(
     }
     // Above any copy that a host which was left out may bring back.
     membership.serial = membership.serial.saturating_add(1);
-    Ok(preflight::judge_against(
-        cluster, release, &seen, membership, found,
-    ))
+    let mut verdict = preflight::judge_against(cluster, release, &seen, membership, found);
+    // One that has been demoted since the backup no longer shows the role.
+    for lost in preflight::shape::demotions(&verdict.recorded, &verdict.membership) {
+        let name = &lost.was.name;
+        if let Some((machine, survey)) = project.machine(name).zip(surveys.get(name))
+            && ((lost.etcd && survey.has_etcd_data())
+                || (lost.control_plane && survey.facts.has(layout::API_SERVER_MANIFEST)))
+        {
+            let help = "put its groups in the inventory back until the restore is done";
+            verdict
+                .findings
+                .fault(machine, "a restore demotes no host", help);
+        }
+    }
+    Ok(verdict)
 }
 
 /// The operator's word that a host is off is checked as far as the network allows.

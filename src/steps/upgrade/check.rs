@@ -41,6 +41,8 @@ fn members(run: &Run, step: &Step) -> Result<(ClusterState, Findings), Failure> 
         ..
     } = preflight::judge_any_version(&project.cluster, release, &seen, String::new());
     kube_vip::check_patches(&project.cluster, &membership, &seen, &mut findings);
+    let both = [&recorded, &membership];
+    preflight::shape::check(&project.cluster, both, &seen, false, &mut findings);
     preflight::versions::record(&mut membership, release);
     let state = ClusterState::new(project, &surveys, membership, false, &HostFiles::default())?;
     for member in &state.membership.members {

@@ -125,9 +125,18 @@ pub(crate) async fn disruption_budgets(
     found: &mut Findings,
 ) -> Result<(), Failure> {
     let nodes = BTreeSet::from_iter(plan.hosts_moving(Part::Node).map(String::as_str));
-    for (name, why) in drain::never_drainable(&state.api, &nodes).await? {
+    let policy = &plan.request.drain;
+    let changes_minor = |name: &&str| {
+        let now = plan.host(name).and_then(|host| host.node.as_ref());
+        now.is_some_and(|at| Minor::of(&at.version) != Minor::of(&plan.target.version))
+    };
+    if policy.keeps_pods && nodes.iter().any(changes_minor) {
+        let text = "--no-drain: Kubernetes does not support a kubelet of another minor taking over running pods, and their containers may restart";
+        found.warnings.push((None, text.to_owned()));
+    }
+    for (name, why) in drain::never_drainable(&state.api, &nodes, policy).await? {
         if let Some(host) = state.present.get(name) {
-            let help = "add replicas, or relax the PodDisruptionBudget for the time of the upgrade";
+            let help = "add replicas, pass the PodDisruptionBudget with --ignore-pdb NAMESPACE/NAME, or use --no-drain";
             found.fault(
                 &host.machine,
                 format!("the node can never be drained: {why}"),

@@ -9,9 +9,8 @@ pub(crate) mod prune;
 pub(crate) mod rollback;
 pub(crate) mod verify;
 
-use std::time::Duration;
-
 use super::backup::automatic::Automatic;
+use crate::cluster::drain;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
@@ -20,5 +19,5 @@ pub(crate) struct Request {
     pub backup: Option<Automatic>,
     pub keep_certificates: bool,
     pub allow_removed_apis: bool,
-    pub drain_limit: Duration,
+    pub drain: drain::Policy,
 }

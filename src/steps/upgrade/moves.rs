@@ -196,8 +196,7 @@ pub(crate) async fn part(
         // A lone control plane's API stops only after the drain, and returns only with the kubelet.
         if part == Part::Node && (!is_resumed || ctx.state.api.any_ready().await.is_ok()) {
             plan.roles.around_upgrade(&ctx, Hook::Before).await?;
-            ctx.drain(&name, "upgrade", plan.request.drain_limit)
-                .await?;
+            ctx.drain(&name, "upgrade", &plan.request.drain).await?;
         }
         // What a release on the way leaves behind cannot be compared with the host as it is now.
         match ctx.is_plan() && !wave.is_final {

@@ -23,12 +23,16 @@ pub(crate) enum Outage<'a> {
     Restart(&'a [Component]),
     Reboot,
     Removal,
+    /// The host stays, and gives these up for good.
+    Demotion(&'a [Component]),
 }
 
 impl Outage<'_> {
     pub(crate) fn stops(self, component: Component) -> bool {
         match self {
-            Self::Restart(components) => components.contains(&component),
+            Self::Restart(components) | Self::Demotion(components) => {
+                components.contains(&component)
+            }
             Self::Reboot | Self::Removal => true,
         }
     }
@@ -82,12 +86,13 @@ impl Quorum {
     }
 
     pub(crate) fn may_spare(&self, name: &str, outage: Outage) -> Result<(), Failure> {
-        let (rest, is_removal) = (self.without(name), outage == Outage::Removal);
+        let rest = self.without(name);
+        let is_removal = matches!(outage, Outage::Removal | Outage::Demotion(_));
         let first = "join another with `provision node add` first; `provision reset` removes the whole cluster";
-        if is_removal && rest.api_servers.is_empty() {
+        if is_removal && outage.stops(Component::ApiServer) && rest.api_servers.is_empty() {
             return refuse(format!("{name} is the last control plane"), first);
         }
-        if is_removal && rest.voters.is_empty() {
+        if is_removal && outage.stops(Component::Etcd) && rest.voters.is_empty() {
             return refuse(format!("{name} is the last etcd member"), first);
         }
         // A drain goes through the API.
@@ -144,6 +149,21 @@ impl Quorum {
             quorum = quorum.without(name);
         }
         Ok(names)
+    }
+
+    /// Whether these hosts can give up these components, one after another.
+    pub(crate) fn may_demote(&self, hosts: &[(String, Vec<Component>)]) -> Result<(), Failure> {
+        let mut quorum = self.clone();
+        for (name, components) in hosts {
+            quorum.may_spare(name, Outage::Demotion(components))?;
+            if components.contains(&Component::Etcd) {
+                quorum.voters.remove(name);
+            }
+            if components.contains(&Component::ApiServer) {
+                quorum.api_servers.remove(name);
+            }
+        }
+        Ok(())
     }
 
     /// Whether the cluster is too small ever to serve while `name` is down.

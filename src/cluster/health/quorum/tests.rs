@@ -186,3 +186,25 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_demotion_leaves_a_quorum_and_an_api_server() {
+    let (etcd, api) = (Component::Etcd, Component::ApiServer);
+    for (voters, servers, names, lost, is_allowed) in [
+        ("+++", "+++", "a", vec![etcd, api], true),
+        ("+++", "+++", "ab", vec![etcd, api], true),
+        ("+++", "+++", "abc", vec![api], false),
+        ("++?", "+++", "a", vec![etcd, api], false),
+        ("++?", "+++", "a", vec![api], true),
+        ("+", "++", "a", vec![api], true),
+        ("+", "++", "a", vec![etcd], false),
+        ("++", "+", "a", vec![etcd], true),
+        ("+++", "+--", "a", vec![api], false),
+        // A killed run has done both already.
+        (".++", "-++", "a", vec![etcd, api], true),
+    ] {
+        let hosts = Vec::from_iter(names.chars().map(|name| (name.to_string(), lost.clone())));
+        let verdict = quorum(voters, servers).may_demote(&hosts);
+        assert_eq!(verdict.is_ok(), is_allowed, "{voters} {servers} {names}");
+    }
+}

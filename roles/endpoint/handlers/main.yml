@@ -1,0 +1,4 @@
+- name: Restart the kubelet
+  systemd:
+    name: kubelet
+    state: restarted
