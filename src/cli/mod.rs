@@ -5,6 +5,7 @@ mod backup_first;
 mod bundle;
 mod certs;
 mod diagnose;
+mod drain;
 mod etcd;
 mod flags;
 mod host_keys;
@@ -103,7 +104,7 @@ enum Command {
     /// Show, defragment, back up or restore etcd
     #[command(subcommand)]
     Etcd(etcd::Etcd),
-    /// Add, remove, replace or reboot hosts
+    /// Add, remove, replace, reboot or patch hosts
     Node(node::Node),
     /// Remove what was installed, and only that
     Reset(reset::Reset),

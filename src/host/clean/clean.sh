@@ -21,15 +21,7 @@ remove_moved_data provision-containerd /var/lib/containers/provision-containerd
 remove_moved_data crio /var/lib/containers/cri-o
 remove_marked /etc/crictl.yaml
 
-! installed etcd || stop etcd.service
-# A restore puts data there before it installs etcd.
-if installed etcd || [ -n "$(find /opt/provision/bin -name etcdutl 2>/dev/null)" ]; then
-  erase /var/lib/etcd
-fi
-remove_moved_data etcd /var/lib/etcd
-[ -L /usr/local/bin/etcdctl ] || remove_marked /usr/local/bin/etcdctl
-remove_marked /etc/etcd/etcd.conf /etc/etcd/etcd.env /etc/etcd/first-start.env
-! grep -qs '^etcd:.*:Managed by provision:' /etc/passwd || change 'remove the user etcd' userdel etcd
+remove_etcd
 
 if installed kubelet; then
   unmount /var/lib/kubelet/pods /var/lib/kubelet/plugins
@@ -80,6 +72,7 @@ if [ -x "$network" ] && [ -e /etc/provision/pod-network.conf ]; then
   change 'remove the pod network' "$network" remove
 fi
 remove /etc/cni/net.d/10-provision.conflist /run/provision-network.lock /var/log/provision-join.log \
+  /var/log/provision-patch.log /run/provision-patch.status \
   /etc/modules-load.d/provision.conf /etc/sysctl.d/99-zz-provision.conf
 remove_marked /etc/provision/* /etc/profile.d/provision.sh
 erase /run/provision/addresses
