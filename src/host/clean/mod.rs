@@ -31,7 +31,12 @@ pub(crate) async fn demoted(
     mode: Mode,
     [was, now]: [&MemberRecord; 2],
 ) -> Result<(), Failure> {
-    let mut script = Script::code(concat!(include_str!("etcd.sh"), include_str!("demote.sh")));
+    let mut script = Script::code(concat!(
+        include_str!("../data_dir/record.sh"),
+        include_str!("data.sh"),
+        include_str!("etcd.sh"),
+        include_str!("demote.sh")
+    ));
     for (is_due, function) in [
         (
             was.control_plane && !now.control_plane,
