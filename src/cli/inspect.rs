@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
@@ -14,6 +15,8 @@ use super::{Error, Exit};
 use crate::base::problem::Problem;
 use crate::base::x509::Profile;
 use crate::commands::{kubeconfig, status};
+use crate::steps::project::Project;
+use crate::steps::state::ClusterState;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -53,12 +56,22 @@ Examples:
 pub(crate) struct Kubeconfig {
     #[command(flatten)]
     source: Source,
-    /// Write it to this file, with mode 0600
-    #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
-    out: Option<PathBuf>,
     /// The API address to put in the kubeconfig
     #[arg(long, value_name = "URL")]
     server: Option<String>,
+    #[command(flatten)]
+    flags: KubeconfigFlags,
+    #[command(flatten)]
+    login: Login,
+}
+
+/// Whom a kubeconfig is for, and where it goes.
+#[derive(Debug, Args)]
+#[group(skip)]
+pub(super) struct KubeconfigFlags {
+    /// Write the kubeconfig to this file, with mode 0600
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
+    out: Option<PathBuf>,
     /// Issue it for this Kubernetes user
     #[arg(long = "user", value_name = "NAME", value_parser = name)]
     subject: Option<String>,
@@ -68,8 +81,6 @@ pub(crate) struct Kubeconfig {
     /// How long it is valid; for a user, 8h by default
     #[arg(long, value_name = "TIME", value_parser = ttl)]
     ttl: Option<Duration>,
-    #[command(flatten)]
-    login: Login,
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
@@ -103,6 +114,23 @@ fn successor(path: &Path) -> Result<NamedTempFile, Problem> {
 
 impl Kubeconfig {
     pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        let (source, server) = (&self.source, self.server.clone());
+        (self.flags)
+            .issue(session, source, &self.login, server)
+            .await?;
+        Ok(Exit::Done)
+    }
+}
+
+impl KubeconfigFlags {
+    /// Prints or writes the kubeconfig, and gives the cluster that it is for.
+    pub(super) async fn issue(
+        &self,
+        session: &mut Session,
+        source: &Source,
+        login: &Login,
+        server: Option<String>,
+    ) -> Result<(Arc<Project>, ClusterState), Error> {
         if self.group.len() > 1 {
             let problem = Problem::new("--group can be given only once");
             return Err(problem
@@ -110,15 +138,17 @@ impl Kubeconfig {
                 .into());
         }
         session.installs_nothing = true;
-        let project = session.load_for_hosts(&self.source, &self.login).await?;
+        let project = session.load_for_hosts(source, login).await?;
         let file = self.out.as_deref().map(successor).transpose()?;
         let group = self.group.first().map(String::as_str);
         let user = (self.subject.as_ref()).map(|name| Profile::client(name, group));
-        let issuing = kubeconfig::issue(&project, self.server.clone(), user, self.ttl);
+        let observing = kubeconfig::observe(&project);
+        let state = session.interrupts.unless_interrupted(observing).await??;
+        let issuing = kubeconfig::issue(&project, &state, server, user, self.ttl);
         let text = session.interrupts.unless_interrupted(issuing).await??;
         let Some((path, mut file)) = self.out.as_ref().zip(file) else {
             session.print_document("kubeconfig", &text)?;
-            return Ok(Exit::Done);
+            return Ok((project, state));
         };
         let shown = path.display().to_string();
         let written = file.write_all(text.as_bytes());
@@ -126,6 +156,6 @@ impl Kubeconfig {
         kept.map_err(|error| failure!("cannot write {shown}: {error}"))?;
         let fields = json!({"path": shown});
         session.print("kubeconfig", &format!("Wrote {shown}."), fields)?;
-        Ok(Exit::Done)
+        Ok((project, state))
     }
 }

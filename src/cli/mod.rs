@@ -1,5 +1,6 @@
 //! The command line. Each command group has a file; `run` is what those that change things share.
 
+mod ad_hoc;
 mod apply;
 mod backup_first;
 mod bundle;
@@ -19,6 +20,7 @@ mod offline;
 mod passwords;
 mod play;
 mod prompt;
+mod proxy;
 mod report;
 mod reset;
 mod run;
@@ -94,6 +96,8 @@ enum Command {
     Upgrade(upgrade::Upgrade),
     /// Print a kubeconfig: an administrator's, or a user's
     Kubeconfig(inspect::Kubeconfig),
+    /// Serve the API on a local port, through SSH
+    Proxy(proxy::Proxy),
     /// Check, renew or rotate certificates
     #[command(subcommand)]
     Certs(certs::Certs),
@@ -109,6 +113,8 @@ enum Command {
     Bundle(bundle::Bundle),
     /// Run an Ansible playbook
     Play(play::Play),
+    /// Run a command or a module on hosts, and show the output
+    Run(ad_hoc::Run),
     /// Print the steps of apply and their order, as DOT or Mermaid
     Graph(offline::Graph),
     /// Print the JSON Schema of cluster.yaml
@@ -132,12 +138,14 @@ impl Command {
             Self::Verify(command) => command.run(session).await,
             Self::Upgrade(command) => command.run(session).await,
             Self::Kubeconfig(command) => command.run(session).await,
+            Self::Proxy(command) => command.run(session).await,
             Self::Certs(command) => command.run(session).await,
             Self::Etcd(command) => command.run(session).await,
             Self::Node(command) => command.run(session).await,
             Self::Reset(command) => command.run(session).await,
             Self::Bundle(command) => command.run(session).await,
             Self::Play(command) => command.run(session).await,
+            Self::Run(command) => command.run(session).await,
             Self::Graph(command) => command.run(session),
             Self::Schema(command) => command.run(session),
             Self::Completions(command) => command.run(session),

@@ -12,15 +12,16 @@ use super::flags::{HostFlags, Login, TagFlags};
 use super::report::Settings;
 use super::session::Session;
 use super::{Error, Exit, prompt, run};
+use crate::ansible::cfg::Config;
 use crate::ansible::role::playbook::{PlayDefaults, Playbook, PlaybookExecutor};
 use crate::ansible::role::{Controller, PlayContext};
 use crate::ansible::template::text_of;
 use crate::base::event::{Event, Events};
 use crate::base::graph::RunEnd;
-use crate::base::problem::Problems;
+use crate::base::problem::{Problem, Problems};
 use crate::base::timeline::Lap;
 use crate::cluster::api::{items, text};
-use crate::config::InventoryHosts;
+use crate::config::{InventoryHosts, Overrides};
 use crate::ssh::Prompt;
 use crate::steps::play;
 
@@ -37,21 +38,9 @@ pub(crate) struct Play {
     #[arg(required = true, value_name = "PLAYBOOK", value_hint = ValueHint::FilePath)]
     playbooks: Vec<PathBuf>,
     #[command(flatten)]
-    hosts: HostFlags,
-    /// Run only on the hosts that match
-    #[arg(short, long, value_name = "PATTERN")]
-    limit: Option<String>,
+    flags: PlayFlags,
     #[command(flatten)]
     tags: TagFlags,
-    /// Only show what would change
-    #[arg(short = 'C', long)]
-    check: bool,
-    /// Show the diff of each file that is changed
-    #[arg(short = 'D', long)]
-    diff: bool,
-    /// How many hosts to work on at once [default: 100]
-    #[arg(short, long, value_name = "N", value_parser = super::flags::forks)]
-    forks: Option<usize>,
     /// Run handlers even on a host that has failed
     #[arg(long)]
     force_handlers: bool,
@@ -67,6 +56,29 @@ pub(crate) struct Play {
     /// Check the files, with no network
     #[arg(long)]
     syntax_check: bool,
+    /// There is no cache to flush.
+    #[arg(long = "flush-cache", hide = true)]
+    _flush_cache: bool,
+}
+
+/// The flags that `ansible-playbook` and `ansible` share.
+#[derive(Debug, Args)]
+#[group(skip)]
+pub(super) struct PlayFlags {
+    #[command(flatten)]
+    hosts: HostFlags,
+    /// Run only on the hosts that match
+    #[arg(short, long, value_name = "PATTERN")]
+    pub limit: Option<String>,
+    /// Only show what would change
+    #[arg(short = 'C', long)]
+    check: bool,
+    /// Show the diff of each file that is changed
+    #[arg(short = 'D', long)]
+    pub diff: bool,
+    /// How many hosts to work on at once [default: 100]
+    #[arg(short, long, value_name = "N", value_parser = super::flags::forks)]
+    forks: Option<usize>,
     #[command(flatten)]
     login: Login,
     /// Whom `become` makes a task run as
@@ -81,95 +93,37 @@ pub(crate) struct Play {
     /// Ansible's name for -T.
     #[arg(long, value_parser = super::flags::timeout, hide = true)]
     timeout: Option<std::time::Duration>,
-    /// There is no cache to flush.
-    #[arg(long = "flush-cache", hide = true)]
-    _flush_cache: bool,
 }
 
-impl Play {
-    pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+impl PlayFlags {
+    /// `beside` is one more folder to look for `ansible.cfg` in.
+    pub(super) fn overrides(
+        &self,
+        session: &mut Session,
+        logs_in: bool,
+        beside: Option<&Path>,
+    ) -> Result<Overrides, Error> {
         session.plan_if(self.check);
-        let lists = self.list_hosts || self.list_tasks || self.list_tags;
-        let folder = self.playbooks.first().and_then(|file| file.parent());
-        let folder = folder.filter(|folder| !folder.as_os_str().is_empty());
-        let folder = folder.unwrap_or(Path::new("."));
-        let login = (!lists && !self.syntax_check).then_some(&self.login);
-        let mut overrides = session.overrides(&self.hosts, login, None)?;
+        let login = logs_in.then_some(&self.login);
+        let mut overrides = session.overrides(&self.hosts, login, beside)?;
         overrides.connect_timeout = overrides.connect_timeout.or(self.timeout);
-        let loading = Lap::phase("load");
-        let mut hosts = InventoryHosts::load(&overrides, Some(folder))?;
-        hosts.ssh.prompt = Prompt::new(prompt::hidden);
-        session.warn(&hosts.warnings);
-
-        let forks = session.forks(self.forks);
-        let controller = Arc::new(self.controller(&hosts, folder, forks, session));
-        let books = self.load(&hosts, &controller)?;
-        if let Some(limit) = &self.limit {
-            let selection = hosts.inventory.select_leniently(limit)?;
-            session.warn(&selection.unmatched);
-            if selection.hosts.is_empty() {
-                return Err(problem!("--limit `{limit}` leaves no host").into());
-            }
-        }
-        if self.syntax_check {
-            return self.check_syntax(&books, &controller, session);
-        } else if lists {
-            for book in &books {
-                let listing = book.listing(&controller, self.limit.as_deref())?;
-                session.print("playbook", &self.listed(&listing), listing.clone())?;
-            }
-            return Ok(Exit::Done);
-        }
-        let executor =
-            PlaybookExecutor::new(books, controller.clone(), self.limit.clone(), session.mode)?;
-        let warnings = session
-            .interrupts
-            .unless_interrupted(executor.precheck(forks));
-        session.warn(&warnings.await??);
-        loading.end();
-        let logins = controller.connections.hosts().into_iter().map(Into::into);
-        super::host_keys::offer(&session.interrupts, logins.collect()).await?;
-        let settings = Settings {
-            diff: self.diff,
-            ..session.settings()
-        };
-        let stop = &session.interrupts.first;
-        let work = |events: Events| async move {
-            let announce = async {
-                stop.cancelled().await;
-                events.send(Event::Stopping);
-                std::future::pending().await
-            };
-            let is_whole = tokio::select! {
-                end = executor.run(&events) => end?,
-                never = announce => never,
-            };
-            Ok(if is_whole {
-                RunEnd::Done
-            } else {
-                RunEnd::Failed
-            })
-        };
-        let (end, mut report) = run::watch(session, settings, work).await?;
-        report.recap(controller.recaps());
-        report.finish(None);
-        Ok(Exit::of(end == RunEnd::Done))
+        Ok(overrides)
     }
 
-    fn controller(
+    pub(super) fn controller(
         &self,
         hosts: &InventoryHosts,
         folder: &Path,
-        forks: usize,
         session: &Session,
     ) -> Controller {
         let (config, mut controller) = (&hosts.config, play::controller(hosts, folder));
         let is_forced = config.is_on("defaults.force_handlers", "ANSIBLE_FORCE_HANDLERS");
-        controller.tags = self.tags.selected();
+        let forks = session.forks(self.forks);
         controller.play_context = Some(PlayContext {
             forks: Semaphore::new(forks.min(Semaphore::MAX_PERMITS)),
             stop: session.interrupts.first.clone(),
-            force_handlers: self.force_handlers || is_forced == Ok(true),
+            force_handlers: is_forced == Ok(true),
+            shows_output: session.global.verbose > 0,
         });
         let sources = hosts.sources.iter().map(|path| path.to_string_lossy());
         let config_file = config.file.as_ref().map(|file| file.to_string_lossy());
@@ -186,16 +140,11 @@ impl Play {
         controller
     }
 
-    fn load(
-        &self,
-        hosts: &InventoryHosts,
-        controller: &Controller,
-    ) -> Result<Vec<Playbook>, Problems> {
-        let config = &hosts.config;
+    pub(super) fn defaults(&self, config: &Config) -> Result<PlayDefaults, Problems> {
         let setting = |key, variable| config.get(&[key], &[variable]).map(|s| s.text.clone());
         let gathering = setting("defaults.gathering", "ANSIBLE_GATHERING");
         let strategy = setting("defaults.strategy", "ANSIBLE_STRATEGY");
-        let usual = PlayDefaults {
+        Ok(PlayDefaults {
             escalate: self.login.escalate || config.escalate,
             become_user: self.become_user.clone().or(config.become_user.clone()),
             connection: self.connection.clone(),
@@ -205,7 +154,108 @@ impl Play {
             gathers_once: gathering.as_deref() == Some("smart"),
             is_free: strategy
                 .is_some_and(|name| name.ends_with("free") || name.ends_with("host_pinned")),
+        })
+    }
+
+    /// Does all that comes before the first change: the checks, and the question of host keys.
+    pub(super) async fn executor(
+        &self,
+        books: Vec<Playbook>,
+        controller: &Arc<Controller>,
+        session: &Session,
+        loading: Lap,
+    ) -> Result<PlaybookExecutor, Error> {
+        let executor =
+            PlaybookExecutor::new(books, controller.clone(), self.limit.clone(), session.mode)?;
+        let warnings = session
+            .interrupts
+            .unless_interrupted(executor.precheck(session.forks(self.forks)));
+        session.warn(&warnings.await??);
+        loading.end();
+        let logins = controller.connections.hosts().into_iter().map(Into::into);
+        super::host_keys::offer(&session.interrupts, logins.collect()).await?;
+        Ok(executor)
+    }
+}
+
+/// Runs the plays, and says so once the run has been asked to stop.
+pub(super) async fn execute(
+    executor: &PlaybookExecutor,
+    session: &Session,
+    events: Events,
+) -> Result<RunEnd, Problem> {
+    let announce = async {
+        session.interrupts.first.cancelled().await;
+        events.send(Event::Stopping);
+        std::future::pending().await
+    };
+    let is_whole = tokio::select! {
+        end = executor.run(&events) => end?,
+        never = announce => never,
+    };
+    Ok(if is_whole {
+        RunEnd::Done
+    } else {
+        RunEnd::Failed
+    })
+}
+
+impl Play {
+    pub(super) async fn run(&self, session: &mut Session) -> Result<Exit, Error> {
+        let flags = &self.flags;
+        let lists = self.list_hosts || self.list_tasks || self.list_tags;
+        let folder = self.playbooks.first().and_then(|file| file.parent());
+        let folder = folder.filter(|folder| !folder.as_os_str().is_empty());
+        let folder = folder.unwrap_or(Path::new("."));
+        let overrides = flags.overrides(session, !lists && !self.syntax_check, None)?;
+        let session = &*session;
+        let loading = Lap::phase("load");
+        let mut hosts = InventoryHosts::load(&overrides, Some(folder))?;
+        hosts.ssh.prompt = Prompt::new(prompt::hidden);
+        session.warn(&hosts.warnings);
+
+        let mut controller = flags.controller(&hosts, folder, session);
+        controller.tags = self.tags.selected();
+        if let Some(play) = &mut controller.play_context {
+            play.force_handlers |= self.force_handlers;
+        }
+        let controller = Arc::new(controller);
+        let books = self.load(&hosts, &controller)?;
+        if let Some(limit) = &flags.limit {
+            let selection = hosts.inventory.select_leniently(limit)?;
+            session.warn(&selection.unmatched);
+            if selection.hosts.is_empty() {
+                return Err(problem!("--limit `{limit}` leaves no host").into());
+            }
+        }
+        if self.syntax_check {
+            return self.check_syntax(&books, &controller, session);
+        } else if lists {
+            for book in &books {
+                let listing = book.listing(&controller, flags.limit.as_deref())?;
+                session.print("playbook", &self.listed(&listing), listing.clone())?;
+            }
+            return Ok(Exit::Done);
+        }
+        let executor = flags.executor(books, &controller, session, loading).await?;
+        let settings = Settings {
+            diff: flags.diff,
+            ..session.settings()
         };
+        let work = |events| execute(&executor, session, events);
+        let (end, mut report) = run::watch(session, settings, work).await?;
+        report.recap(controller.recaps());
+        report.finish(None);
+        Ok(Exit::of(end == RunEnd::Done))
+    }
+
+    fn load(
+        &self,
+        hosts: &InventoryHosts,
+        controller: &Controller,
+    ) -> Result<Vec<Playbook>, Problems> {
+        let config = &hosts.config;
+        let usual = self.flags.defaults(config)?;
         let (library, scope) = (play::library(config), controller.scope_without_host());
         let mut problems = Problems::default();
         let load = |file: &PathBuf| problems.take(Playbook::load(file, &library, &usual, &scope));

@@ -1,7 +1,6 @@
 //! `kubeconfig`: credentials for use on the operator's machine, or for handing to someone else.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -59,20 +58,25 @@ async fn way_to(project: &Project, state: &ClusterState, host: &Member) -> (bool
     (false, server(&cluster_side))
 }
 
-/// With no `server` and no endpoint, it has a context for each control plane that answered.
-pub(crate) async fn issue(
-    project: &Arc<Project>,
-    server: Option<String>,
-    user: Option<Profile>,
-    ttl: Option<Duration>,
-) -> Result<String, Failure> {
-    let cluster = &project.cluster;
+/// The cluster as its control planes have it.
+pub(crate) async fn observe(project: &Project) -> Result<ClusterState, Failure> {
     let hosts = Hosts::survey(project, |machine| machine.control_plane);
     let hosts = hosts.await.all_matched()?;
     if let Some(failure) = hosts.first_absence().filter(|_| hosts.surveys.is_empty()) {
         return Err(failure);
     }
-    let state = ClusterState::recorded(project, &hosts.surveys)?;
+    ClusterState::recorded(project, &hosts.surveys)
+}
+
+/// With no `server` and no endpoint, it has a context for each control plane that answered.
+pub(crate) async fn issue(
+    project: &Project,
+    state: &ClusterState,
+    server: Option<String>,
+    user: Option<Profile>,
+    ttl: Option<Duration>,
+) -> Result<String, Failure> {
+    let cluster = &project.cluster;
     for host in state.control_planes() {
         if let Some((message, help)) = preflight::skew(&host.survey) {
             tracing::warn!("{}: {message}; {help}", host.record.name);
@@ -95,7 +99,7 @@ pub(crate) async fn issue(
         }
         (None, Some(endpoint)) => vec![Server::new(&cluster.name, &format!("https://{endpoint}"))],
         (None, None) => {
-            let ways = (state.control_planes()).map(|host| way_to(project, &state, host));
+            let ways = (state.control_planes()).map(|host| way_to(project, state, host));
             let mut ways = join_all(Vec::from_iter(ways)).await;
             ways.sort_by_key(|(works, _)| !works);
             if !ways.iter().any(|(works, _)| *works) {

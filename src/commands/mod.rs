@@ -7,6 +7,7 @@ pub(crate) mod etcd_defrag;
 pub(crate) mod etcd_status;
 pub(crate) mod kubeconfig;
 pub(crate) mod node;
+pub(crate) mod proxy;
 pub(crate) mod reset;
 pub(crate) mod restore;
 pub(crate) mod rollback;

@@ -236,6 +236,8 @@ pub(crate) const KEYS: &[Key] = &[
         .default("open").example("keep"),
     key("system.selinux", choice(&["keep", "permissive"], &[]), "Whether SELinux stays in its mode on nodes, or is made permissive.")
         .default("keep").example("permissive"),
+    key("system.ntp", Boolean, "Whether each host's [clock is kept in sync](hosts.md#clocks).").default("false").example("true"),
+    key("system.ntp_servers", Texts, "NTP servers to add to the system's own. They switch `ntp` on.").example("[ntp1.example.org, 192.0.2.123]"),
 
     key("runtime", Section, "The container runtime."),
     key("runtime.name", choice(&["containerd", "cri-o"], &[]), "The container runtime. Fixed at install.")

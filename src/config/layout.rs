@@ -32,6 +32,8 @@ pub(crate) const KUBE_VIP_SCRIPT: &str = "/usr/local/libexec/provision/kube-vip"
 pub(crate) const TOOLS_PROFILE: &str = "/etc/profile.d/provision.sh";
 /// Present, and empty, while the DNS cache may have a device and rules on the host.
 pub(crate) const DNS_CACHE_RECORD: &str = "/var/lib/provision/dns-cache";
+/// Present, and empty, once the catalogue's Multus may have written files on the host.
+pub(crate) const MULTUS_RECORD: &str = "/var/lib/provision/multus";
 /// The files that `cluster.yaml` gives the API server.
 pub(crate) const API_SERVER_FILES: &str = "/etc/kubernetes/provision";
 pub(crate) const AUDIT_POLICY: &str = "/etc/kubernetes/provision/audit-policy.yaml";

@@ -89,16 +89,34 @@ impl fmt::Display for ProxyUrl {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct System {
     /// Whether an active ufw or firewalld is given the cluster's ports.
     pub opens_firewall: bool,
     /// Whether an enforcing SELinux is made permissive.
     pub relaxes_selinux: bool,
+    /// Whether a time service is kept running.
+    pub ntp: bool,
+    pub ntp_servers: Vec<String>,
 }
 
 pub(super) fn read(reader: &Reader) -> System {
+    let ntp_servers = reader.values("system.ntp_servers", |text| {
+        values::host(text).ok_or_else(|| {
+            values::refuse(text, "is not a name or an address").help("write ntp1.example.org")
+        })
+    });
+    let (is_asked, is_implied) = (reader.flag("system.ntp"), !ntp_servers.is_empty());
+    if is_implied && !is_asked && reader.node("system.ntp").is_some() {
+        let problem = Problem::new("`ntp_servers` has no effect without it");
+        reader.refuse(
+            "system.ntp",
+            problem.help("set it to true, or remove those"),
+        );
+    }
     System {
+        ntp: is_asked || is_implied,
+        ntp_servers,
         opens_firewall: reader.choice("system.firewall", &[true, false]) != Some(false),
         relaxes_selinux: reader.choice("system.selinux", &[false, true]) == Some(true),
     }

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::context::HostContext;
+use crate::addons::catalogue::Multus;
 use crate::ansible::role;
 use crate::base::event::{Change, Failure};
 use crate::base::shell::Script;
@@ -10,7 +11,7 @@ use crate::config::{Runtime, layout};
 use crate::host::files::DesiredFile;
 use crate::host::survey::Selinux;
 use crate::host::system::packages::{self, Family};
-use crate::host::system::proxy;
+use crate::host::system::{ntp, proxy};
 use crate::sh;
 
 const BINARIES: &str = "/opt/provision/bin";
@@ -21,6 +22,7 @@ pub(crate) async fn system(ctx: HostContext) -> Result<(), Failure> {
         true => Box::pin(try_packages(&ctx)).await?,
         false => Box::pin(install_packages(&ctx)).await?,
     }
+    Box::pin(clock(&ctx)).await?;
     if ctx.member.record.is_node() {
         ctx.run_role("host", json!({})).await?;
         if ctx.member.survey.facts.setup.apparmor && ctx.cluster().runtime == Runtime::Containerd {
@@ -31,8 +33,34 @@ pub(crate) async fn system(ctx: HostContext) -> Result<(), Failure> {
             let record = [DesiredFile::public(layout::DNS_CACHE_RECORD, "")];
             ctx.hold_files("record the DNS cache", &record).await?;
         }
+        let has_multus = ctx.cluster().options::<Multus>().is_some();
+        if has_multus && !ctx.member.survey.facts.has(layout::MULTUS_RECORD) {
+            let record = [DesiredFile::public(layout::MULTUS_RECORD, "")];
+            ctx.hold_files("record Multus", &record).await?;
+        }
     }
     Box::pin(selinux(&ctx)).await
+}
+
+async fn clock(ctx: &HostContext) -> Result<(), Failure> {
+    let (system, survey) = (&ctx.cluster().system, &ctx.member.survey);
+    if system.ntp && survey.facts.container {
+        let text = "a container has its machine's clock, so `system.ntp` does nothing here";
+        ctx.step.warn(text);
+    }
+    let Some(variables) = ntp::variables(system, &survey.facts) else {
+        return Ok(());
+    };
+    // A member goes on without a package that it could not get.
+    let may_lack_service = survey.joined() && survey.facts.setup.time_services.is_empty();
+    match ctx.run_role("ntp", variables).await {
+        Err(failure) if may_lack_service && !failure.stopped => {
+            let text = format!("the clock is not kept in sync: {}", failure.message);
+            ctx.step.warn(text);
+            Ok(())
+        }
+        other => other,
+    }
 }
 
 /// What the runtime's `unit` needs of the system, once its binaries are on the host.

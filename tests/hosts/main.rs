@@ -30,6 +30,7 @@ mod docker;
 mod drift;
 mod etcd;
 mod etcd_quorum;
+mod everyday;
 mod helm;
 mod import;
 mod install;

@@ -170,6 +170,83 @@ fn groups_and_hosts_keep_their_own_settings() {
 }
 
 #[test]
+fn everyday_settings_all_have_an_answer() {
+    let folder = inventory(include_str!("../fixtures/kubespray-everyday.yml"));
+    let report = import(&folder, "");
+    assert_eq!(report["not_supported"], json!([]));
+    assert_eq!(report["problems"], json!([]));
+    assert_eq!(parts(&report, "etcd_metrics_port"), ["no_longer_needed"]);
+    let warned = idle(&folder, "new/cluster.yaml");
+    assert_eq!(warned.len(), 1, "{warned:?}");
+    let file = yaml(&folder, "new/cluster.yaml");
+    let limit = "/network/dns_patches/0/spec/template/spec/containers/0/resources/limits/memory";
+    #[rustfmt::skip]
+    let rows = [
+        ("/etcd/data_dir", json!("/data/etcd")),
+        ("/etcd/extra_args/quota-backend-bytes", json!(8_589_934_592_u64)),
+        ("/runtime/data_dir", json!("/data/containerd")),
+        ("/runtime/handlers/nvidia", json!({"binary": "/usr/bin/nvidia-container-runtime"})),
+        ("/system/ntp", json!(true)),
+        ("/network/proxy/config", json!({"metricsBindAddress": "0.0.0.0:10249", "ipvs": {"scheduler": "lc"}})),
+        ("/network/dns_replicas", json!(3)),
+        (limit, json!("500Mi")),
+        ("/kubernetes/kubelet/extra_args", json!({"v": "4"})),
+        ("/kubernetes/cloud_provider", json!("external")),
+        ("/kubernetes/patches/0/target", json!("kube-apiserver")),
+        ("/addons/traefik", json!({"nginx_class": "nginx"})),
+    ];
+    for (pointer, wanted) in rows {
+        assert_eq!(file.pointer(pointer), Some(&wanted), "{pointer}");
+    }
+}
+
+#[test]
+fn handlers_and_flags_stay_with_their_group_and_etcd_reads_its_own_hosts() {
+    let folder = inventory("");
+    let hosts = HOSTS.replace("[etcd:children]\nkube_control_plane", "[etcd]\ne1\ne2\ne3");
+    folder.write("inv/hosts.ini", &hosts);
+    folder.write(
+        "inv/group_vars/gpu.yml",
+        "kubelet_custom_flags: [--v=5]\n\
+         containerd_additional_runtimes: [{name: nvidia, options: {BinaryName: /bin/nv}}]\n",
+    );
+    folder.write(
+        "inv/group_vars/etcd.yml",
+        "etcd_data_dir: /srv/etcd\netcd_listen_metrics_urls: 'http://{{ inventory_hostname }}:2381'\n",
+    );
+    let report = import(&folder, "");
+    assert_eq!(report["problems"], json!([]));
+    assert_eq!(
+        parts(&report, "etcd_listen_metrics_urls"),
+        ["not_supported"]
+    );
+    let file = yaml(&folder, "new/cluster.yaml");
+    assert_eq!(file["etcd"], json!({"data_dir": "/srv/etcd"}));
+    assert_eq!(
+        file["runtime"]["handlers"],
+        json!({"nvidia": {"binary": "/bin/nv", "hosts": "gpu"}})
+    );
+    assert_eq!(
+        yaml(&folder, "new/host-settings.yaml"),
+        json!({"gpu": {"vars": {"kubelet_extra_args": {"v": "5"}}}})
+    );
+    assert_eq!(idle(&folder, "new/cluster.yaml").len(), 1);
+}
+
+#[test]
+fn a_version_that_is_too_old_gives_way_to_the_oldest() {
+    let folder = inventory("kube_version: v1.22.8\n");
+    let report = import(&folder, "");
+    assert_eq!(report["problems"], json!([]));
+    holds(
+        &report.to_string(),
+        "1.32 is the oldest that can be installed",
+    );
+    let file = yaml(&folder, "new/cluster.yaml");
+    assert_eq!(file["kubernetes"]["version"], "1.32");
+}
+
+#[test]
 fn no_lookup_with_effects_runs_and_no_secret_is_copied() {
     let variables = format!(
         r#"

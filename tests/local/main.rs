@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod ad_hoc;
 mod bundle;
 mod cli;
 mod cli_run;

@@ -130,6 +130,9 @@ fn what_cannot_work_is_refused() {
         ("metallb", "{}", ipvs, "needs strict ARP"),
         ("metallb", "{addresses: 10.0.0.8/29}, kube-vip: {}", vip, "the API"),
         ("metallb", "{}, kube-vip: {services: true}", vip, "both serve"),
+        ("traefik", "{host_ports: false, http_port: 81}", "", "without `host_ports`"),
+        ("traefik", "{https_port: 80}", "", "the same port"),
+        ("traefik", "{nginx_class: traefik}", "", "own class"),
         ("kube-vip", "{}", "", "needs an address"),
         ("kube-vip", "{address: 10.0.0.1}", "", "the host `cp`"),
         ("kube-vip", "{address: 10.0.0.8}", vip, "would use 10.0.0.9"),
@@ -248,6 +251,26 @@ fn kube_vips_pod_carries_its_routers_and_the_private_registry() {
         assert!(manifest.contains(part), "no {part} in {manifest}");
     }
     assert!(!manifest.contains("health_check_port"), "{manifest}");
+}
+
+#[test]
+fn entries_adapt_to_their_neighbours() {
+    #[rustfmt::skip]
+    let rows = [
+        ("addons: {traefik: {}}", "traefik", "/providers", Value::Null),
+        ("addons: {traefik: {}, gateway-api: {}}", "traefik", "/providers/kubernetesGateway/enabled", json!(true)),
+        ("addons: {traefik: {nginx_class: a}}", "traefik", "/ingressClass/isDefaultClass", json!(false)),
+        ("network: {plugin: cilium}", "cilium", "/cni/exclusive", Value::Null),
+        ("network: {plugin: cilium}\naddons: {multus: {}}", "cilium", "/cni/exclusive", json!(false)),
+    ];
+    for (settings, name, pointer, expected) in rows {
+        let cluster = loaded(settings).unwrap();
+        let declared = cluster.addons.iter().find(|addon| addon.name == name);
+        let addon = declared.unwrap().addon(&Facts::offline(&cluster)).unwrap();
+        let values = Value::from(addon.values);
+        let found = values.pointer(pointer).unwrap_or(&Value::Null);
+        assert_eq!(*found, expected, "{settings}");
+    }
 }
 
 pub(super) fn row(entry: &Entry, key: &Key) -> String {

@@ -206,6 +206,10 @@ impl Cilium {
             let ports = json!({"cni": {"chainingMode": "portmap"}, "dnsProxy": {"enableTransparentMode": true}});
             merge(&mut all, &ports);
         }
+        if cluster.options::<super::multus::Multus>().is_some() {
+            // Otherwise the agent moves Multus' configuration away.
+            merge(&mut all, &json!({"cni": {"exclusive": false}}));
+        }
         if !facts.nodes.iter().any(|node| node.worker) {
             let pod = json!({"tolerations": [node::control_plane_taint()]});
             merge(

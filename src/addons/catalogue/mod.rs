@@ -37,6 +37,7 @@ pub(crate) mod kube_vip;
 mod local_path;
 mod metallb;
 mod metrics_server;
+mod multus;
 #[cfg(test)]
 mod network_tests;
 mod node_local_dns;
@@ -44,6 +45,7 @@ mod parts;
 mod peering;
 mod scheduling;
 pub(crate) mod tools;
+mod traefik;
 
 use std::sync::LazyLock;
 
@@ -51,6 +53,8 @@ use serde_json::{Value, json};
 
 use crate::config::entry::{Entry, Facts, Schema};
 use crate::config::{Machine, addresses};
+
+pub(crate) use multus::Multus;
 
 #[rustfmt::skip]
 const ENTRIES: &[&Entry] = &[
@@ -68,6 +72,8 @@ const ENTRIES: &[&Entry] = &[
     &node_local_dns::ENTRY,
     &kube_vip::ENTRY,
     &gateway_api::ENTRY,
+    &traefik::ENTRY,
+    &multus::ENTRY,
     &kapp_controller::ENTRY,
     &tools::HELM,
     &tools::KREW,

@@ -230,7 +230,8 @@ impl Runner<'_, '_> {
             end?;
         }
         failure = failure.or(decision.failure.take());
-        if task.register.is_some() && failure.is_none() {
+        let is_shown = self.play_context().is_some_and(|play| play.shows_output);
+        if is_shown || (task.register.is_some() && failure.is_none()) {
             mask_derived_results(&decision, args, &invocation.exports);
         }
         if invocation.is_users {

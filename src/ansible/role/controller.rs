@@ -26,6 +26,8 @@ pub(crate) struct PlayContext {
     pub forks: Semaphore,
     pub stop: CancellationToken,
     pub force_handlers: bool,
+    /// What each command prints is sent as a message.
+    pub shows_output: bool,
 }
 
 struct CurrentInventory {
@@ -146,6 +148,11 @@ impl Controller {
     pub(crate) fn has_facts(&self, host: &str) -> bool {
         let fact = self.templar.scope(host).get("ansible_system");
         fact.is_ok_and(|fact| fact.is_some())
+    }
+
+    /// What a task has registered as `name` on `host`.
+    pub(crate) fn registered(&self, host: &str, name: &str) -> Option<serde_json::Value> {
+        self.templar.scope(host).get(name).ok().flatten()
     }
 
     pub(super) fn mark_failed(&self, host: &str) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::halt::Halt;
-use super::outcome::{Attempt, Effect};
+use super::outcome::{Attempt, Effect, command_output};
 use super::runner::Runner;
 use super::task::{Context, Job, Task, all_hold};
 use crate::ansible::modules::Type;
@@ -247,7 +247,8 @@ impl Runner<'_, '_> {
             let is_hidden = context.is_hidden(&scope);
             let label = item.label(task, &scope).filter(|_| !is_hidden);
             let text = label.as_ref().map(|label| format!("{title}: {label}"));
-            self.run.step.progress(text.unwrap_or(title.to_owned()));
+            let text = text.unwrap_or(title.to_owned());
+            self.run.step.progress(text.clone());
             let attempt = self.run_if_due(Job(task, call, context)).await;
             let mut attempt = attempt.or_else(Attempt::halted)?;
             if let (Some(failure), Some(label)) = (&mut attempt.failure, label) {
@@ -255,6 +256,11 @@ impl Runner<'_, '_> {
             }
             if is_hidden {
                 attempt.hide();
+            } else if self.play_context().is_some_and(|play| play.shows_output)
+                && let Some(output) = command_output(&attempt.result)
+                && !output.is_empty()
+            {
+                self.run.step.message(format!("{text}\n{output}"));
             }
             attempt.result.extend(item.vars);
             if let Some(name) = task.register.as_ref().filter(|_| task.items.is_some()) {

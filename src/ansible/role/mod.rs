@@ -43,6 +43,7 @@ pub(crate) use connections::Connections;
 pub(crate) use controller::{Controller, PlayContext};
 pub use library::Library;
 pub(crate) use lockstep::{BatchHost, PlayHosts};
+pub(crate) use outcome::command_output;
 pub(crate) use precheck::Findings;
 pub(crate) use tags::Tags;
 

@@ -6,6 +6,7 @@ use super::halt::Halt;
 use crate::ansible::modules::Decision;
 use crate::ansible::template::Vars;
 use crate::base::event::{Change, Failure};
+use crate::base::secret::redact;
 use crate::ssh::Output;
 
 const HIDDEN: &str = "the details are hidden by `no_log`";
@@ -156,6 +157,15 @@ pub(crate) fn conclude(decision: &mut Decision, output: &Output) -> Option<Failu
         decision.changes.clear();
     }
     failure
+}
+
+/// All that a command printed, with secrets masked. `None` for the result of another module.
+pub(crate) fn command_output(result: &Vars) -> Option<String> {
+    result.get("rc")?;
+    let streams = ["stdout", "stderr"].into_iter();
+    let streams = streams.filter_map(|name| result.get(name)?.as_str());
+    let streams = Vec::from_iter(streams.filter(|text| !text.is_empty()).map(redact));
+    Some(streams.join("\n").replace("\r\n", "\n"))
 }
 
 /// The last lines that a command printed.

@@ -158,7 +158,7 @@ pub(crate) fn addon_reach(addon: &str, to: Minor) -> Reach {
         "cert-manager" => (1, 0),
         "antrea" => (4, 0),
         "calico" if to >= Minor(3, 33) => (2, 0),
-        "calico" | "gateway-api" | "kapp-controller" | "metallb" => (ANY, 0),
+        "calico" | "gateway-api" | "kapp-controller" | "metallb" | "multus" | "traefik" => (ANY, 0),
         _ => (ANY, ANY),
     };
     Reach { up, down }

@@ -55,6 +55,14 @@ const ADDONS: &[(&str, &str, &[Row])] = &[
         ("metallb_controller_tolerations", "controller.tolerations", Same),
     ]),
     ("gateway_api_enabled", "gateway-api", &[("gateway_api_channel", "channel", Same)]),
+    ("ingress_nginx_enabled", "traefik", &[
+        ("ingress_nginx_insecure_port", "http_port", Number),
+        ("ingress_nginx_secure_port", "https_port", Number),
+        ("ingress_nginx_service_type", "service_type", Same),
+        ("ingress_nginx_nodeselector", "node_selector", Same),
+        ("ingress_nginx_tolerations", "tolerations", Same),
+    ]),
+    ("kube_network_plugin_multus", "multus", &[]),
     ("helm_enabled", "helm", &[]),
     ("krew_enabled", "krew", &[]),
 ];
@@ -71,6 +79,13 @@ pub(super) fn translate(draft: &mut Draft) {
     }
     if draft.is_on("enable_nodelocaldns") {
         zones(draft);
+    }
+    if draft.is_on("ingress_nginx_enabled") {
+        let class = ("ingress_nginx_class", "nginx_class", Same);
+        draft.keep("addons.traefik", &[class]);
+        let note = "ingress-nginx is retired, and Traefik takes its place: it serves the same \
+                    IngressClass, and most of its annotations. Check yours against Traefik's list";
+        draft.note("ingress_nginx_enabled", note);
     }
     // Unset, it is not needed: here the cluster signs the kubelets' certificates.
     let insecure = "metrics_server_kubelet_insecure_tls";

@@ -9,7 +9,7 @@ use crate::base::problem::closest;
 
 /// Read from the inventory by provision itself.
 const NATIVE: &str = "ansible_* ip ip6 access_ip node_labels node_taints etcd_member_name \
-                      kubelet_config local_as cluster_id";
+                      kubelet_config kubelet_extra_args local_as cluster_id";
 
 /// Kubespray's variables beyond those that `defaults.yaml` and [`ADVICE`] name in full. Narrower
 /// than the patterns of the advice, since a user's own names often start with `dns_` or `external_`.
@@ -52,6 +52,8 @@ const GATES: &[(&str, &str, &str)] = &[
     ("metallb_*", "metallb_enabled", ""),
     ("kube_vip_*", "kube_vip_enabled", ""),
     ("ingress_nginx_*", "ingress_nginx_enabled", ""),
+    ("multus_*", "kube_network_plugin_multus", ""),
+    ("ntp_manage_config ntp_servers ntp_package ntp_restrict ntp_driftfile ntp_tinker_panic ntp_force_sync_immediately", "ntp_enabled", ""),
     ("dashboard_*", "dashboard_enabled", ""),
     ("argocd_*", "argocd_enabled", ""),
     ("registry_namespace registry_storage_* registry_disk_* registry_service_*", "registry_enabled", ""),
@@ -84,41 +86,46 @@ const ADVICE: &[(&str, Part, &str)] = &[
       ping_access_ip upgrade_cluster_setup skip_* kube_owner kube_cert_group kube_script_dir kube_token_dir", Unneeded,
         "it steers only Kubespray's own tasks"),
     ("drain_* upgrade_node_*", Unneeded, "`provision upgrade` has flags for draining"),
+    ("ntp_package ntp_driftfile", Unneeded, "a host keeps the time service that it has, and gets chrony if it has none"),
+    ("ingress_nginx_host_network", Unneeded, "Traefik answers on the nodes' ports from the pod network"),
+    ("dns_nodes_per_replica dns_cores_per_replica dns_prevent_single_point_failure dns_autoscaler_*", Unneeded,
+        "CoreDNS's replicas grow with the cluster with no autoscaler, unless `network.dns_replicas` is set"),
     ("resolvconf_mode", Unneeded, "the hosts' resolvers are always left alone"),
     ("enable_network_policy", Unneeded, "policies are enforced, unless `network.policy` is `ignore`"),
     ("kubelet_swap_behavior", Unneeded, "it has no effect while `kubelet_fail_swap_on` is on"),
     ("peer_with_calico_rr", Unneeded, "nodes peer with the hosts of `calico_rr`, if there are any"),
     ("cilium_hubble_install cilium_hubble_tls_generate", Unneeded, "Hubble comes with its relay and certificates"),
-    ("*_master_*_reserved eviction_hard_control_plane kubelet_node_config_extra_args eviction_hard kube_*_reserved system_*_reserved", Unneeded,
+    ("*_master_*_reserved eviction_hard_control_plane kubelet_node_config_extra_args kubelet_node_custom_flags eviction_hard kube_*_reserved system_*_reserved", Unneeded,
         "on these hosts another variable applies in its place"),
 
     ("*_download_url *_image_repo *_image_tag files_repo registry_host *_repo_base_url *_repo_gpgkey *_checksum *_checksums", Unsupported,
         "install from `artifacts.bundle`, or set `artifacts.mirrors` and `artifacts.image_registry`"),
-    ("ingress_nginx_* ingress_publish_*", Unsupported, "ingress-nginx is not built in: add an ingress controller as a `chart` addon, with these settings in its `values`"),
+    ("ingress_nginx_* ingress_publish_*", Unsupported, "Traefik takes the place of ingress-nginx: set its counterpart in `addons.traefik.values`"),
     ("dashboard_* argocd_* registry_* ingress_* local_volume_provisioner_* node_feature_discovery_* prometheus_operator_* \
-      rbd_provisioner_* cephfs_provisioner_* scheduler_plugins_* csi_snapshot_* nvidia_* deploy_netchecker kube_network_plugin_multus multus_*", Unsupported,
+      rbd_provisioner_* cephfs_provisioner_* scheduler_plugins_* csi_snapshot_* nvidia_* deploy_netchecker", Unsupported,
         "not built in: add it as a `chart` or `url` addon, with these settings in its `values`"),
     ("cloud_provider external_cloud_provider external_* openstack_* cinder_* aws_ebs_* azure_* gcp_* vsphere_* oci_* upcloud_* \
       persistent_volumes_enabled expand_persistent_volumes", Unsupported, "clouds are not built in: add the controller or CSI driver as a `chart` addon"),
     ("etcd_version containerd_version runc_version cni_version crictl_version coredns_version pod_infra_version", Unsupported,
         "it comes with the release of Kubernetes: `artifacts.catalogue` can name your own"),
     ("calico*_version cilium_version flannel*_version helm_version metrics_server_version cert_manager_version metallb_version \
-      kube_vip_version gateway_api_version nodelocaldns_version", Unsupported, "provision's default version is used: set `version` on the CNI plugin or addon to hold another"),
+      kube_vip_version gateway_api_version nodelocaldns_version multus_version", Unsupported, "provision's default version is used: set `version` on the CNI plugin or addon to hold another"),
     ("calico_* calicoctl_* typha_* nat_outgoing*", Unsupported, "use `felix` or `patches` in `network.calico`"),
     ("cilium_*", Unsupported, "use the chart's `values` in `network.cilium`"),
     ("flannel_*", Unsupported, "use `patches` in `network.flannel`"),
     ("weave_* kube_ovn_* kube_router_* macvlan_* custom_cni_*", Unsupported, "set it in the addon that brings this CNI plugin"),
-    ("metrics_server_* cert_manager_* local_path_provisioner_* metallb_* kube_vip_* nodelocaldns_* enable_nodelocaldns_* gateway_api_*", Unsupported,
+    ("metrics_server_* cert_manager_* local_path_provisioner_* metallb_* kube_vip_* nodelocaldns_* enable_nodelocaldns_* gateway_api_* multus_*", Unsupported,
         "the addon has no such option: use its `patches`"),
-    ("dns_mode manual_dns_server skydns_server* coredns_* enable_coredns_* dns_* enable_dns_autoscaler", Unsupported,
-        "cluster DNS is always CoreDNS, with two replicas, at the tenth Service address; pods take others from `clusterDNS` in `kubernetes.kubelet.config`"),
-    ("ntp_*", Unsupported, "time is left to the hosts: add a role of yours under `roles`"),
+    ("dns_mode manual_dns_server skydns_server*", Unsupported,
+        "cluster DNS is always CoreDNS, at the tenth Service address; pods take others from `clusterDNS` in `kubernetes.kubelet.config`"),
+    ("coredns_* enable_coredns_* dns_*", Unsupported, "patch CoreDNS's Deployment or ConfigMap in `network.dns_patches`"),
+    ("ntp_*", Unsupported, "`system.ntp` sets only the time service and its servers: add a role of yours under `roles`"),
     ("additional_sysctl searchdomains nameservers ndots override_system_hostname preinstall_* populate_* system_upgrade*", Unsupported,
         "the hosts' own settings are left alone: add a role of yours under `roles`"),
     ("docker_*", Unsupported, "the runtime is containerd: mirrors and credentials go in `runtime.registries`"),
-    ("crio_*", Unsupported, "CRI-O takes further settings from your own files in /etc/crio/crio.conf.d: add a role under `roles`"),
-    ("containerd_* kata_containers_* gvisor_* crun_* youki_* nri_*", Unsupported, "containerd's configuration is fixed, but for `runtime.registries`"),
-    ("etcd_*", Unsupported, "etcd's settings are fixed, but for `etcd.backup`"),
+    ("kata_containers_* gvisor_* youki_*", Unsupported, "install it with a role under `roles`, and name it in `runtime.handlers`"),
+    ("containerd_* crio_* crun_* nri_*", Unsupported, "set it in `runtime.config`, if the runtime's configuration has it"),
+    ("etcd_*", Unsupported, "set the flag in `etcd.extra_args`, if there is one: it holds for all members"),
     ("bin_dir kube_config_dir kube_cert_dir kube_manifest_dir kube_apiserver_port kube_apiserver_ip", Unsupported, "paths and ports are fixed, as kubeadm has them"),
     ("kube_override_hostname", Unsupported, "a node has its inventory name: rename the host"),
     ("ipv4_stack", Unsupported, "IPv6 needs IPv4 beside it"),
@@ -126,8 +133,8 @@ const ADVICE: &[(&str, Part, &str)] = &[
     ("kube_oidc_ca_file", Unsupported, "that is a path on the hosts: copy the file here, and name it in `kubernetes.oidc.ca_file`"),
     ("podsecuritypolicy_enabled", Unsupported, "Kubernetes has dropped this: set PodSecurity in `kubernetes.admission.config`"),
     ("kube_encryption_*", Unsupported, "Secrets, and only those, are encrypted with `secretbox`"),
-    ("kube_proxy_*", Unsupported, "kube-proxy has only the keys of `network.proxy`"),
-    ("kubelet_*", Unsupported, "set the field in `kubernetes.kubelet.config`, if there is one"),
+    ("kube_proxy_*", Unsupported, "set the field in `network.proxy.config`, if there is one"),
+    ("kubelet_*", Unsupported, "set it in `config` or `extra_args` of `kubernetes.kubelet`, if the kubelet has it"),
     ("kube_apiserver_* kube_controller_* kube_scheduler_* kube_webhook_* kube_token_auth kube_log_level kubeadm_* audit_* \
       kubernetes_audit_webhook authorization_modes", Unsupported, "use the component's `extra_args` and `extra_volumes`"),
 ];

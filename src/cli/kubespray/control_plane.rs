@@ -104,13 +104,7 @@ pub(super) fn translate(draft: &mut Draft) {
     if draft.changed("cluster_name").is_some() {
         draft.set_public(&["cluster_name"], "name", name.into());
     }
-    let version = draft.text("kube_version");
-    let version = version.trim_start_matches('v');
-    draft.set_public(&["kube_version"], "kubernetes.version", version.into());
-    if !draft.is_set("kube_version") {
-        let note = "the default of August 2026: your copy of Kubespray may have another";
-        draft.note("kube_version", note);
-    }
+    version(draft);
     endpoint(draft);
     draft.carry("kubernetes", KUBERNETES);
     safeguards(draft);
@@ -129,14 +123,114 @@ pub(super) fn translate(draft: &mut Draft) {
     }
     audit(draft);
     admission(draft);
-    if draft.is_on("kube_oidc_auth") {
-        draft.set(&["kube_oidc_auth"], "kubernetes.oidc", json!({}));
-        draft.carry("kubernetes.oidc", OIDC);
+    authentication(draft);
+    patches(draft);
+    if draft.text("cloud_provider") == "external" {
+        draft.set_public(
+            &["cloud_provider"],
+            "kubernetes.cloud_provider",
+            json!("external"),
+        );
+        let note = "nodes stay tainted until your cloud's controller runs: add it as an addon";
+        draft.note("cloud_provider", note);
     }
     if let Some(batch) = draft.changed("serial") {
         draft.set(&["serial"], "max_unavailable", batch);
     }
     certificates(draft);
+}
+
+fn version(draft: &mut Draft) {
+    const NAME: &str = "kube_version";
+    let text = draft.text(NAME);
+    let mut version = text.trim_start_matches('v').to_owned();
+    if let Some(oldest) = oldest_after(&version) {
+        let note = format!(
+            "Kubernetes {version} is too old, and {oldest} is the oldest that can be installed"
+        );
+        draft.note(NAME, &note);
+        version = oldest;
+    } else if !draft.is_set(NAME) {
+        let note = "the default of August 2026: your copy of Kubespray may have another";
+        draft.note(NAME, note);
+    }
+    draft.set_public(&[NAME], "kubernetes.version", version.into());
+}
+
+/// The oldest minor that can be installed, if `version` is older.
+fn oldest_after(version: &str) -> Option<String> {
+    let (asked, catalogue) = (values::version(version).ok()?, Catalogue::built_in().ok()?);
+    let oldest = catalogue.entries().next()?.version.clone();
+    ((asked.major, asked.minor) < (oldest.major, oldest.minor))
+        .then(|| format!("{}.{}", oldest.major, oldest.minor))
+}
+
+fn authentication(draft: &mut Draft) {
+    const SWITCH: &str = "kube_apiserver_use_authentication_config_file";
+    const JWT: &str = "kube_apiserver_authentication_config_jwt";
+    const OPEN: &str = "kube_apiserver_authentication_config_anonymous";
+    const SECTION: &str = "kubernetes.api.authentication";
+    if !draft.is_on(SWITCH) {
+        for name in [JWT, OPEN] {
+            draft.unneeded(name, &format!("it has no effect without `{SWITCH}`"));
+        }
+        if draft.is_on("kube_oidc_auth") {
+            draft.set(&["kube_oidc_auth"], "kubernetes.oidc", json!({}));
+            draft.carry("kubernetes.oidc", OIDC);
+        }
+        return;
+    }
+    draft.note(SWITCH, &format!("the file's content is in `{SECTION}`"));
+    draft.carry(SECTION, &[(JWT, "jwt", Same)]);
+    if let Some(anonymous) = draft.written(OPEN) {
+        let is_enabled = anonymous.get("enabled").and_then(boolean) == Some(true);
+        match anonymous
+            .get("conditions")
+            .filter(|paths| is_enabled && !is_empty(paths))
+        {
+            Some(paths) => {
+                let fields = json!({"enabled": true, "conditions": paths});
+                draft.set(&[OPEN], &format!("{SECTION}.anonymous"), fields);
+            }
+            None => draft.refuse(OPEN, "anonymous requests reach only what the cluster needs"),
+        }
+    }
+    for name in OIDC.iter().map(|row| row.0).chain(["kube_oidc_auth"]) {
+        draft.unneeded(
+            name,
+            "structured authentication takes the place of the flags",
+        );
+    }
+}
+
+fn patches(draft: &mut Draft) {
+    const NAME: &str = "kubeadm_patches";
+    let Some(list) = draft.changed(NAME) else {
+        return;
+    };
+    if !list.is_array() {
+        let note = "it names a folder: list its patches in `kubernetes.patches`";
+        return draft.refuse(NAME, note);
+    }
+    let mut kept = Vec::new();
+    for patch in items(&list) {
+        let target = patch.get("target").map(text_of).unwrap_or_default();
+        let instead = match target.as_str() {
+            "etcd" => "etcd.extra_args",
+            "kubeletconfiguration" => "kubernetes.kubelet.config",
+            "corednsdeployment" => "network.dns_patches",
+            _ => {
+                let names = ["target", "type", "patch"].map(|name| (name, name));
+                kept.push(Value::from(renamed(&patch, &names)));
+                continue;
+            }
+        };
+        let note = format!("the patch of `{target}` is left out: use `{instead}`");
+        draft.refuse(NAME, &note);
+    }
+    if !kept.is_empty() {
+        draft.set(&[NAME], "kubernetes.patches", kept.into());
+    }
 }
 
 fn safeguards(draft: &mut Draft) {
@@ -166,7 +260,7 @@ pub(super) fn objection(version: &str) -> Option<String> {
     let newest = catalogue.entries().next_back()?.version.clone();
     let fault = match values::version(version) {
         Err(_) => "is not a version",
-        Ok(asked) if (asked.major, asked.minor) < (oldest.major, oldest.minor) => "is too old",
+        Ok(_) if oldest_after(version).is_some() => "is too old",
         Ok(asked) => {
             let first = semver::Version::new(asked.major, asked.minor, asked.patch.unwrap_or(0));
             if asked.patch.is_some() {

@@ -49,6 +49,7 @@ defaults:
   supplementary_addresses_in_ssl_keys: []
 
   # The whole control plane.
+  cloud_provider: ""
   kube_feature_gates: []
   kube_log_level: 2
   kube_profiling: false
@@ -88,6 +89,8 @@ defaults:
   kube_api_anonymous_auth: true
   remove_anonymous_access: false
   kube_apiserver_service_account_lookup: true
+  kube_apiserver_use_authentication_config_file: false
+  kube_apiserver_authentication_config_jwt: []
   kube_oidc_auth: false
   kube_webhook_token_auth: false
   kube_webhook_token_auth_url_skip_tls_verify: false
@@ -126,6 +129,8 @@ defaults:
   etcd_data_dir: /var/lib/etcd
   etcd_deployment_type: host
   etcd_election_timeout: 5000
+  etcd_extra_vars: {}
+  etcd_heartbeat_interval: 250
 
   # The kubelet.
   kube_read_only_port: 0
@@ -133,6 +138,7 @@ defaults:
   kubelet_authentication_token_webhook: true
   kubelet_authorization_mode_webhook: true
   kubelet_config_extra_args: {}
+  kubelet_custom_flags: []
   kubelet_event_record_qps: 50
   kubelet_fail_swap_on: true
   kubelet_feature_gates: []
@@ -175,7 +181,11 @@ defaults:
     - prefix: docker.io
       mirrors: [{host: "https://registry-1.docker.io", capabilities: [pull, resolve], skip_verify: false}]
   containerd_registry_auth: []
+  containerd_additional_runtimes: []
   containerd_default_runtime: runc
+  containerd_extra_runtime_args: {}
+  containerd_storage_dir: /var/lib/containerd
+  crio_root: /var/lib/containers/storage
   crio_default_runtime: crun
   crio_registries: []
   crio_registry_auth: []
@@ -224,7 +234,13 @@ defaults:
 
   # Cluster DNS.
   coredns_k8s_external_zone: k8s_external.local
+  coredns_external_zones: []
+  coredns_replicas: 2
+  dns_cpu_requests: 100m
+  dns_memory_limit: 300Mi
+  dns_memory_requests: 70Mi
   dns_mode: coredns
+  enable_dns_autoscaler: true
   enable_coredns_k8s_endpoint_pod_names: false
   enable_coredns_k8s_external: false
   ndots: 2
@@ -432,6 +448,7 @@ defaults:
 
 # Defaults that the component has too, so that a cluster has them with no key in its file.
 upstream: >-
+  containerd_storage_dir crio_root etcd_data_dir
   event_ttl_duration kube_api_aggregator_routing kube_apiserver_etcd_compaction_interval
   kube_apiserver_node_port_range kube_apiserver_pod_eviction_not_ready_timeout_seconds
   kube_apiserver_pod_eviction_unreachable_timeout_seconds kube_apiserver_request_timeout

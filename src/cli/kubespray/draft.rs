@@ -95,6 +95,14 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Takes in what a draft for another host has made of that host's variables.
+    pub(crate) fn absorb(&mut self, other: Draft) {
+        merge(&mut self.tree, other.tree);
+        for (key, outcome) in other.outcomes {
+            self.outcomes.entry(key).or_insert(outcome);
+        }
+    }
+
     fn read(&mut self, name: &str) -> Option<Value> {
         self.asked.insert(name.to_owned());
         let value = self.variables.value(self.host, name);

@@ -40,8 +40,8 @@ pub(crate) fn warnings(cluster: &Cluster, all: bool) -> Vec<Problem> {
         let mut keys = entry.keys.iter().filter(|(key, _)| key != "name");
         let differs = keys.find(|(key, value)| {
             // Where two variables set one key, the later has overruled this one in the import too.
-            let imported = at(&draft.tree, key).filter(|_| !key.starts_with(kubelet::SECTION));
-            let held = setting(cluster, &file, &entry.host, key);
+            let imported = at(&draft.tree, key).filter(|_| by_host(key).is_none());
+            let held = setting(&variables, &file, &entry.host, key);
             !holds(held.as_ref(), value)
                 && !imported.is_some_and(|whole| holds(held.as_ref(), whole))
         });
@@ -84,19 +84,19 @@ fn at<'a>(tree: &'a Value, key: &str) -> Option<&'a Value> {
     key.split('.').try_fold(tree, |value, name| value.get(name))
 }
 
+/// The host variable that may hold `key`, and the key's path in it.
+fn by_host(key: &str) -> Option<(&'static str, &str)> {
+    kubelet::BY_HOST
+        .into_iter()
+        .find_map(|(section, variable)| {
+            Some((variable, key.strip_prefix(section)?.trim_start_matches('.')))
+        })
+}
+
 /// What `key` is for `host`.
-fn setting(cluster: &Cluster, file: &Value, host: &str, key: &str) -> Option<Value> {
-    let of_host = key.strip_prefix(kubelet::SECTION).and_then(|field| {
-        let machine = cluster
-            .machines
-            .iter()
-            .find(|machine| machine.inventory_name == host)?;
-        at(
-            &machine.kubelet_config.clone().into(),
-            field.trim_start_matches('.'),
-        )
-        .cloned()
-    });
+fn setting(variables: &Variables, file: &Value, host: &str, key: &str) -> Option<Value> {
+    let of_host = by_host(key)
+        .and_then(|(variable, field)| at(&variables.value(host, variable).ok()?, field).cloned());
     of_host.or_else(|| at(file, key).cloned())
 }
 

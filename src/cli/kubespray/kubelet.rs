@@ -12,7 +12,11 @@ use crate::ansible::inventory::{Inventory, Vars};
 use crate::ansible::template::{text_of, to_yaml};
 use crate::base::problem::Location;
 
-pub(super) const SECTION: &str = "kubernetes.kubelet.config";
+const SECTION: &str = "kubernetes.kubelet.config";
+const FLAGS: &str = "kubernetes.kubelet.extra_args";
+/// The keys whose entries may differ between hosts, each with the host variable for that.
+pub(super) const BY_HOST: [(&str, &str); 2] =
+    [(SECTION, "kubelet_config"), (FLAGS, "kubelet_extra_args")];
 /// An inventory of its own, read after the user's.
 pub(super) const HOST_SETTINGS: &str = "host-settings.yaml";
 
@@ -61,7 +65,7 @@ pub(super) fn translate<'a>(draft: &mut Draft<'a>, nodes: &[&'a str]) {
     let inventory = &draft.variables.inventory;
     let [control_planes, workers] = ["kube_control_plane", "kube_node"]
         .map(|group| HashSet::<&str>::from_iter(inventory.group(group)));
-    let mut configs: IndexMap<&str, Vars> = IndexMap::new();
+    let mut trees: IndexMap<&str, Value> = IndexMap::new();
     let mut places = HashSet::new();
     for &node in nodes {
         let mut local = Draft::new(draft.variables, node);
@@ -70,28 +74,34 @@ pub(super) fn translate<'a>(draft: &mut Draft<'a>, nodes: &[&'a str]) {
             control_planes.contains(node),
             workers.contains(node),
         );
-        let config = local.tree.pointer("/kubernetes/kubelet/config");
-        let config = config.and_then(Value::as_object).cloned();
-        configs.insert(node, config.unwrap_or_default());
-        for (key, outcome) in local.outcomes {
-            places.extend(key.1.clone());
-            draft.outcomes.entry(key).or_insert(outcome);
+        trees.insert(node, std::mem::replace(&mut local.tree, json!({})));
+        places.extend(local.outcomes.keys().filter_map(|(_, place)| place.clone()));
+        draft.absorb(local);
+    }
+    // Each host's variables, for what it does not share.
+    let mut configs: IndexMap<&str, Vars> = IndexMap::new();
+    for (key, variable) in BY_HOST {
+        let pointer = format!("/{}", key.replace('.', "/"));
+        let of = |tree: &Value| {
+            let map = tree.pointer(&pointer).and_then(Value::as_object);
+            map.cloned().unwrap_or_default()
+        };
+        let all = Vec::from_iter(trees.iter().map(|(node, tree)| (*node, of(tree))));
+        let mut shared = all.first().map(|(_, own)| own.clone()).unwrap_or_default();
+        shared.retain(|name, value| all.iter().all(|(_, own)| own.get(name) == Some(value)));
+        for (node, mut own) in all {
+            own.retain(|name, _| !shared.contains_key(name));
+            if !own.is_empty() {
+                let variables = configs.entry(node).or_default();
+                variables.insert(variable.to_owned(), own.into());
+            }
+        }
+        if !shared.is_empty() {
+            draft.set_public(&[], key, shared.into());
         }
     }
-    let mut shared = configs.values().next().cloned().unwrap_or_default();
-    shared.retain(|name, value| configs.values().all(|other| other.get(name) == Some(value)));
-    configs.retain(|_, config| {
-        config.retain(|name, _| !shared.contains_key(name));
-        !config.is_empty()
-    });
-    if !shared.is_empty() {
-        merge(
-            &mut draft.tree,
-            json!({"kubernetes": {"kubelet": {"config": shared}}}),
-        );
-    }
     if !configs.is_empty() {
-        let head = "# Kubelet settings of some hosts, merged over `kubernetes.kubelet.config`.";
+        let head = "# Kubelet settings of some hosts, merged over those of `kubernetes.kubelet`.";
         let body = to_yaml(&overlay(inventory, &configs, &places));
         draft.files.push((HOST_SETTINGS, format!("{head}\n{body}")));
     }
@@ -117,18 +127,12 @@ fn overlay(
             continue;
         };
         if members.iter().all(|host| configs.get(host) == Some(config)) {
-            merge(
-                &mut tree,
-                json!({ group: {"vars": {"kubelet_config": config}} }),
-            );
+            merge(&mut tree, json!({ group: {"vars": config} }));
             done.extend(members);
         }
     }
     for (&host, config) in configs.iter().filter(|(host, _)| !done.contains(*host)) {
-        merge(
-            &mut tree,
-            json!({"all": {"hosts": { host: {"kubelet_config": config} }}}),
-        );
+        merge(&mut tree, json!({"all": {"hosts": { host: config }}}));
     }
     tree
 }
@@ -157,6 +161,10 @@ fn of_host(draft: &mut Draft, is_control_plane: bool, is_worker: bool) {
         draft.set(&[name], &key("evictionHard"), thresholds(limits));
     }
     enforcement(draft);
+    flags(draft, "kubelet_custom_flags");
+    if is_worker {
+        flags(draft, "kubelet_node_custom_flags");
+    }
     let extras = [
         ("kubelet_config_extra_args", true),
         ("kubelet_node_config_extra_args", is_worker),
@@ -175,6 +183,43 @@ fn of_host(draft: &mut Draft, is_control_plane: bool, is_worker: bool) {
             draft.set(&[name], &key(field), value.clone());
         }
     }
+}
+
+/// The variable `name` is a command line, or a list of its parts.
+fn flags(draft: &mut Draft, name: &str) {
+    let line = match draft.changed(name) {
+        None => return,
+        Some(Value::Array(parts)) => Vec::from_iter(parts.iter().map(text_of)).join(" "),
+        Some(other) => text_of(&other),
+    };
+    let Some(flags) = parse_flags(&line) else {
+        let note = format!("it is not a list of `--flag=value`: set `{FLAGS}` yourself");
+        return draft.refuse(name, &note);
+    };
+    for (flag, value) in flags {
+        draft.set(&[name], &format!("{FLAGS}.{flag}"), value.into());
+    }
+}
+
+fn parse_flags(line: &str) -> Option<IndexMap<String, String>> {
+    let mut words = shlex::split(line)?.into_iter().peekable();
+    let mut flags: IndexMap<String, String> = IndexMap::new();
+    while let Some(word) = words.next() {
+        let word = word.strip_prefix("--").or(word.strip_prefix('-'))?;
+        let (flag, mut value) = match word.split_once('=') {
+            Some((flag, value)) => (flag, value.to_owned()),
+            None => {
+                let value = words.next_if(|next| !next.starts_with('-'));
+                (word, value.unwrap_or_else(|| "true".to_owned()))
+            }
+        };
+        // The pairs of a repeated flag add up, such as feature gates. Otherwise the last counts.
+        if let Some(earlier) = flags.get(flag).filter(|_| value.contains('=')) {
+            value = format!("{earlier},{value}");
+        }
+        flags.insert(flag.to_owned(), value);
+    }
+    Some(flags)
 }
 
 /// The variable for each resource. Older releases had amounts of their own for control planes.

@@ -7,7 +7,9 @@ use indexmap::{IndexMap, IndexSet};
 use super::draft::{Draft, Outcome};
 use super::report::{Entry, Part};
 use super::variables::{Variables, any_text, holds_template, is_listed, same};
-use super::{addons, advice, control_plane, kubelet, network, runtime};
+use super::{
+    addons, advice, control_plane, dns, etcd, handlers, kubelet, network, runtime, system,
+};
 use crate::ansible::inventory::{Inventory, Variable};
 use crate::ansible::template::is_template;
 
@@ -33,11 +35,15 @@ pub(super) fn translate(variables: &Variables) -> Option<(Draft<'_>, Vec<Entry>)
     let mut draft = Draft::new(variables, first);
     control_plane::translate(&mut draft);
     runtime::translate(&mut draft);
-    super::proxy::translate(&mut draft);
+    etcd::translate(&mut draft);
+    system::translate(&mut draft);
     network::translate(&mut draft);
+    dns::translate(&mut draft);
     addons::translate(&mut draft);
     let nodes = hosts(inventory, &["kube_control_plane", "kube_node"]);
-    kubelet::translate(&mut draft, &Vec::from_iter(nodes.iter().copied()));
+    let listed = Vec::from_iter(nodes.iter().copied());
+    kubelet::translate(&mut draft, &listed);
+    handlers::translate(&mut draft, &listed);
 
     let mut entries: IndexMap<_, Entry> = IndexMap::new();
     let used = mentioned(variables, |_| true);

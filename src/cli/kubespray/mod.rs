@@ -3,16 +3,20 @@
 mod addons;
 mod advice;
 mod control_plane;
+mod dns;
 mod draft;
+mod etcd;
+mod handlers;
 mod idle;
+mod kube_proxy;
 mod kubelet;
 mod ledger;
 mod metallb;
 mod network;
-mod proxy;
 mod report;
 mod runtime;
 mod sources;
+mod system;
 mod variables;
 
 use std::io::{self, Write};
@@ -151,7 +155,7 @@ pub(crate) fn import(request: &Request, overrides: &Overrides) -> Result<Importe
     })
 }
 
-/// A version that cannot be installed stays in the file: choosing another is the user's decision.
+/// A version that is unknown stays in the file: choosing another is the user's decision.
 fn check_version(tree: &Value, entries: &mut [Entry], is_given: bool, file: &Path) -> Vec<Problem> {
     let version = tree
         .pointer("/kubernetes/version")

@@ -1,4 +1,4 @@
-//! CIDRs, kube-proxy, DNS and the CNI plugins.
+//! CIDRs and the CNI plugins.
 
 use serde_json::{Value, json};
 
@@ -101,19 +101,7 @@ pub(super) fn translate(draft: &mut Draft) {
             false
         }
     };
-    proxy(draft, replaces_proxy);
-    if draft.text("dns_domain") != "cluster.local" {
-        let domain = draft.get("dns_domain");
-        draft.set_public(
-            &["cluster_name", "dns_domain"],
-            "network.dns_domain",
-            domain,
-        );
-    }
-    draft.carry(
-        "network",
-        &[("upstream_dns_servers", "dns_upstreams", List)],
-    );
+    super::kube_proxy::translate(draft, replaces_proxy);
 }
 
 /// Gives whether the cluster is dual stack.
@@ -158,27 +146,6 @@ fn cidrs(draft: &mut Draft) -> bool {
         pods.unwrap_or(json!(PODS_IPV6)),
     );
     true
-}
-
-fn proxy(draft: &mut Draft, is_replaced: bool) {
-    const MODE: &str = "kube_proxy_mode";
-    const STRICT: &str = "kube_proxy_strict_arp";
-    let removed = draft.is_on("kube_proxy_remove");
-    if removed {
-        draft.set_public(&["kube_proxy_remove"], "network.proxy.mode", json!("none"));
-    }
-    if removed || is_replaced {
-        for name in [MODE, STRICT] {
-            draft.unneeded(name, "the cluster has no kube-proxy");
-        }
-        return;
-    }
-    let mode = draft.get(MODE);
-    draft.set_public(&[MODE], "network.proxy.mode", mode.clone());
-    match mode == "ipvs" {
-        true => draft.carry("network.proxy", &[(STRICT, "strict_arp", Flag)]),
-        false => draft.unneeded(STRICT, "it has no effect outside the mode `ipvs`"),
-    }
 }
 
 /// Gives whether it takes kube-proxy's place.

@@ -3,13 +3,37 @@
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::draft::{Draft, holds_secret, merge, password_variable};
+use super::draft::Form::{Flag, Number, Same};
+use super::draft::{Draft, Row, holds_secret, merge, password_variable};
 use super::variables::{entries, is_empty, items};
 use crate::ansible::template::{boolean, text_of};
 
 const MIRRORS: &str = "containerd_registries_mirrors";
 const LOGINS: &str = "containerd_registry_auth";
 const DOCKER_HUB: &str = "https://registry-1.docker.io";
+
+const CRI: &str = "plugins/io.containerd.cri.v1.runtime";
+
+/// By their tables in containerd's configuration. The names of those hold dots, so `/` nests them.
+#[rustfmt::skip]
+const CONFIG: &[(&str, &[Row])] = &[
+    ("", &[("containerd_oom_score", "oom_score", Number)]),
+    ("debug", &[("containerd_debug_level", "level", Same), ("containerd_debug_format", "format", Same)]),
+    ("metrics", &[("containerd_metrics_address", "address", Same), ("containerd_metrics_grpc_histogram", "grpc_histogram", Flag)]),
+    ("grpc", &[
+        ("containerd_grpc_max_recv_message_size", "max_recv_message_size", Number),
+        ("containerd_grpc_max_send_message_size", "max_send_message_size", Number),
+    ]),
+    (CRI, &[
+        ("containerd_max_container_log_line_size", "max_container_log_line_size", Number),
+        ("containerd_enable_unprivileged_ports", "enable_unprivileged_ports", Flag),
+        ("containerd_enable_unprivileged_icmp", "enable_unprivileged_icmp", Flag),
+        ("containerd_enable_selinux", "enable_selinux", Flag),
+        ("containerd_disable_apparmor", "disable_apparmor", Flag),
+        ("enable_cdi", "enable_cdi", Flag),
+    ]),
+    ("plugins/io.containerd.cri.v1.images", &[("containerd_image_pull_progress_timeout", "image_pull_progress_timeout", Same)]),
+];
 
 /// Each registry's entry, and the variables that it came from.
 #[derive(Default)]
@@ -90,6 +114,8 @@ fn containerd(draft: &mut Draft, manager: &str, registries: &mut Registries) {
         draft.refuse("container_manager", &note);
     }
     oci_runtime(draft, "containerd_default_runtime");
+    draft.carry("runtime", &[("containerd_storage_dir", "data_dir", Same)]);
+    configuration(draft);
     mirrors(draft, registries);
     for name in ["containerd_registries", "containerd_insecure_registries"] {
         for (registry, urls) in entries(&draft.changed(name).unwrap_or_default()) {
@@ -106,10 +132,34 @@ fn containerd(draft: &mut Draft, manager: &str, registries: &mut Registries) {
     logins(draft, LOGINS, registries);
 }
 
+fn configuration(draft: &mut Draft) {
+    const EXTRA: &str = "containerd_extra_runtime_args";
+    let within = |table: &str, fields: Value| {
+        let names = table.rsplit('/').filter(|name| !name.is_empty());
+        names.fold(fields, |inner, name| json!({ name: inner }))
+    };
+    for &(table, rows) in CONFIG {
+        for &(name, field, form) in rows {
+            if let Some(value) = draft.written(name) {
+                let value = form.apply(value);
+                draft.set(
+                    &[name],
+                    "runtime.config",
+                    within(table, json!({ field: value })),
+                );
+            }
+        }
+    }
+    if let Some(fields) = draft.changed(EXTRA).filter(Value::is_object) {
+        draft.set(&[EXTRA], "runtime.config", within(CRI, fields));
+    }
+}
+
 fn cri_o(draft: &mut Draft, registries: &mut Registries) {
     const SOURCES: &str = "crio_registries";
     draft.set(&["container_manager"], "runtime.name", json!("cri-o"));
     oci_runtime(draft, "crio_default_runtime");
+    draft.carry("runtime", &[("crio_root", "data_dir", Same)]);
     let is_on = |entry: &Value, key: &str| entry.get(key).and_then(boolean) == Some(true);
     for registry in items(&draft.changed(SOURCES).unwrap_or_default()) {
         let name = registry.get("prefix").or(registry.get("location"));

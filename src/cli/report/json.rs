@@ -27,7 +27,7 @@ pub(crate) fn line(mut value: Value) -> String {
     line + "\n"
 }
 
-fn mask(value: &mut Value) {
+pub(crate) fn mask(value: &mut Value) {
     match value {
         Value::String(text) => *text = redact(text).into_owned(),
         Value::Array(items) => items.iter_mut().for_each(mask),

@@ -64,6 +64,12 @@ done
 
 remove_from_system || exit
 remove_pod_network || exit
+if [ -e /var/lib/provision/multus ]; then
+  remove /etc/cni/net.d/00-multus.conf /opt/cni/bin/multus-shim /opt/cni/bin/passthru /var/lib/cni/results/multus-*
+  erase /var/lib/cni/multus
+  erase /run/multus
+  prune /etc/cni/net.d/multus.d /etc/cni/multus/net.d /etc/cni/multus /var/lib/cni/results /var/lib/cni
+fi
 forwarding=/usr/local/libexec/provision/forwarding
 if [ -x "$forwarding" ] && [ -e /etc/provision/forwarding.conf ]; then
   change 'remove our rules from FORWARD' "$forwarding" remove

@@ -37,10 +37,26 @@ unload_apparmor_profile() {
     change "unload the AppArmor profile $name" apparmor_parser --remove --skip-cache "$profile"
 }
 
+# The service stays, and keeps the clock.
+remove_ntp_servers() {
+  mark="provision's NTP servers"
+  for file in /etc/chrony/chrony.conf /etc/chrony.conf /etc/ntpsec/ntp.conf /etc/ntp.conf /etc/openntpd/ntpd.conf \
+    /etc/systemd/timesyncd.conf; do
+    grep -qsx "# BEGIN $mark" "$file" || continue
+    # Without the end, sed would delete the rest of the file.
+    grep -qsx "# END $mark" "$file" || continue
+    change "remove our NTP servers from $file" sed -i --follow-symlinks "/^# BEGIN $mark\$/,/^# END $mark\$/d" "$file"
+    for unit in chrony chronyd ntpsec ntp ntpd openntpd systemd-timesyncd; do
+      [ -z "$(active "$unit.service")" ] || change "restart $unit.service" systemctl restart "$unit.service"
+    done
+  done
+}
+
 remove_from_system() (
   remove_ufw_rules || exit
   remove_policies
   remove_proxy
+  remove_ntp_servers
   unload_apparmor_profile
   for folder in containerd provision-containerd crio kubelet provision-; do
     folder=/etc/systemd/system/$folder.service.d

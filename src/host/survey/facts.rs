@@ -109,6 +109,7 @@ impl Facts {
             layout::KUBE_VIP_SCRIPT,
             layout::TOOLS_PROFILE,
             layout::DNS_CACHE_RECORD,
+            layout::MULTUS_RECORD,
             layout::CRI_O_SOCKET,
             layout::CRI_O_PACKAGED,
             layout::ETCD_LOG,

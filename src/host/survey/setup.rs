@@ -19,6 +19,10 @@ pub(crate) struct Setup {
     pub apparmor: bool,
     pub selinux: Selinux,
     pub container_policy: bool,
+    /// The units of the time services that are installed, those that start at boot first.
+    pub time_services: Vec<String>,
+    /// The files that hold our NTP servers.
+    pub ntp_servers_in: Vec<String>,
     pub ufw: bool,
     /// As ufw's own files record them, one line each.
     pub ufw_rules: Vec<String>,
@@ -46,6 +50,9 @@ impl Setup {
             ("selinux", "0") => self.selinux = Selinux::Permissive,
             ("selinux", "1") => self.selinux = Selinux::Enforcing,
             ("container_policy", _) => self.container_policy = true,
+            ("time_service_enabled", _) => self.time_services.insert(0, value.to_owned()),
+            ("time_service_installed", _) => self.time_services.push(value.to_owned()),
+            ("ntp_servers_in", _) => self.ntp_servers_in.push(value.to_owned()),
             ("ufw", _) => self.ufw = true,
             ("ufw_rule", _) => self.ufw_rules.push(value.to_owned()),
             ("firewalld", _) => self.firewalld = true,

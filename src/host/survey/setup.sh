@@ -16,6 +16,19 @@ if has dnf && has modprobe; then
   modprobe -qna br_netfilter nft_compat xt_comment xt_conntrack || echo 'lacks_modules yes'
 fi
 
+for unit in chrony chronyd ntpsec ntp ntpd openntpd systemd-timesyncd; do
+  [ -e "/usr/lib/systemd/system/$unit.service" ] || [ -e "/lib/systemd/system/$unit.service" ] || continue
+  # Masked.
+  [ ! -c "/etc/systemd/system/$unit.service" ] || continue
+  state=installed
+  for link in /etc/systemd/system/*.wants/"$unit.service"; do
+    [ ! -L "$link" ] || state=enabled
+  done
+  echo "time_service_$state $unit"
+done
+grep -lsx "# BEGIN provision's NTP servers" /etc/chrony/chrony.conf /etc/chrony.conf /etc/ntpsec/ntp.conf /etc/ntp.conf \
+  /etc/openntpd/ntpd.conf /etc/systemd/timesyncd.conf | lines ntp_servers_in
+
 if has ufw && grep -Eqis '^ENABLED="?yes' /etc/ufw/ufw.conf; then
   echo 'ufw yes'
   grep -hs '^### tuple ### ' /etc/ufw/user.rules /etc/ufw/user6.rules | cut -c 15- | lines ufw_rule

@@ -4,6 +4,7 @@ pub(crate) mod firewall;
 pub(crate) mod firewalld;
 pub(crate) mod forwarding;
 pub(crate) mod node;
+pub(crate) mod ntp;
 pub(crate) mod packages;
 pub(crate) mod proxy;
 pub(crate) mod ufw;

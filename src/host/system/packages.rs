@@ -54,6 +54,8 @@ pub(crate) enum Lack {
     Modules,
     /// The system's list of CAs, with the program that adds to it.
     TrustStore,
+    /// Any time service, on a host with a clock of its own.
+    TimeService,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,6 +127,7 @@ const FOR_PULLING: [Package; 4] = [
 ];
 const IMAGE_STORE: Package = program("tar", "the images for CRI-O");
 const FOR_BACKUPS: Package = program("tar", "encrypted backups");
+const CHRONY: Package = package("chrony", Lack::TimeService, "keeping the clock in sync");
 const TRUST: Package = package("ca-certificates", Lack::TrustStore, "trusting servers");
 
 /// What `machine` must have. A package is installed only where its [`Lack`] shows.
@@ -140,6 +143,7 @@ fn of_machine(cluster: &Cluster, machine: &Machine) -> Vec<Package> {
         (is_node && mode == ProxyMode::Nftables, &[NFTABLES]),
         (is_node && has_sets, &[IPSET]),
         (is_node && cluster.runtime == Runtime::CriO, &[IMAGE_STORE]),
+        (cluster.system.ntp, &[CHRONY]),
         (has_ca, &[TRUST]),
         (backs_up && !backup.recipients.is_empty(), &[FOR_BACKUPS]),
         (
@@ -185,6 +189,7 @@ impl Lack {
             Self::ModuleLoader => !has("modprobe"),
             Self::AppArmor => setup.apparmor && !has("apparmor_parser"),
             Self::ContainerPolicy => setup.selinux != Selinux::Off && !setup.container_policy,
+            Self::TimeService => setup.time_services.is_empty(),
             Self::Modules => setup.lacks_modules,
         }
     }

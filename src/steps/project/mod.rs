@@ -22,10 +22,11 @@ use crate::base::problem::{Location, Problem, Problems};
 use crate::base::yaml;
 use crate::config::{self, Cluster, Machine, Overrides};
 
-const BUILT_IN_ROLES: [&str; 21] = [
+const BUILT_IN_ROLES: [&str; 22] = [
     "renewal",
     "host",
     "packages",
+    "ntp",
     "firewalld",
     "proxy",
     "runtime_proxy",

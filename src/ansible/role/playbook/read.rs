@@ -84,6 +84,17 @@ impl Playbook {
         defaults: &PlayDefaults,
         scope: &Scope,
     ) -> Result<Self, Problems> {
+        Self::of(&Document::load(file)?, file, library, defaults, scope)
+    }
+
+    /// As [`Self::load`], for a `document` that stands for `file`.
+    pub(crate) fn of(
+        document: &Document,
+        file: &Path,
+        library: &Library,
+        defaults: &PlayDefaults,
+        scope: &Scope,
+    ) -> Result<Self, Problems> {
         let mut reader = Reader {
             plays: Vec::new(),
             problems: Problems::default(),
@@ -92,7 +103,7 @@ impl Playbook {
             scope,
             open: Vec::new(),
         };
-        reader.file(file, &Context::default());
+        reader.file(&document.root, file, &Context::default());
         precheck::tidy(&mut reader.problems);
         let (file, plays) = (file.to_owned(), reader.plays);
         reader.problems.or(Self { file, plays })
@@ -105,10 +116,7 @@ impl Reader<'_> {
     }
 
     /// `around` is what the imports on the way here say.
-    fn file(&mut self, file: &Path, around: &Context) {
-        let Some(Document { root, .. }) = self.problems.take(Document::load(file)) else {
-            return;
-        };
+    fn file(&mut self, root: &Node, file: &Path, around: &Context) {
         let Some(nodes) = root.as_seq() else {
             let fault = format!("expected a list of plays, found {}", root.describe());
             return self.fault(&root.location, fault);
@@ -158,7 +166,11 @@ impl Reader<'_> {
                 let fault = format!("playbooks may nest {MAX_NESTING} deep");
                 self.fault(&name.at, fault);
             }
-            Some(file) => self.file(&file, around),
+            Some(file) => {
+                if let Some(document) = self.problems.take(Document::load(&file)) {
+                    self.file(&document.root, &file, around);
+                }
+            }
         }
     }
 
