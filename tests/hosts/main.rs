@@ -33,6 +33,7 @@ mod drift;
 mod etcd;
 mod etcd_and_runtime;
 mod etcd_quorum;
+mod everyday;
 mod helm;
 mod import;
 mod install;
