@@ -12,7 +12,7 @@ use super::{Claims, Id, Object, consent, diff, managed_fields};
 use crate::base::event::{Change, Failure};
 use crate::cluster::api::fields::is_terminating;
 use crate::cluster::api::{Api, Error, Resource};
-use crate::config::addon::{Addon, BUILT_IN};
+use crate::config::addon::{Addon, BUILT_IN, RUNTIME_CLASSES};
 
 /// Where an object is tried whose own namespace is yet to come. It exists and holds next to nothing.
 const STAND_IN: &str = "kube-public";
@@ -291,6 +291,10 @@ impl<'a> Reviewer<'a> {
                 format!("{id} exists already, and does not belong to the addon {name}"),
                 "set `adopt: true` on the addon to take it over, or leave it out",
             ),
+        };
+        let help = match name == RUNTIME_CLASSES {
+            true => "rename the handler in `runtime.handlers`, or have that RuntimeClass deleted",
+            false => help,
         };
         Some(Failure::new(cause).with_help(help))
     }

@@ -60,7 +60,7 @@ async fn disarm(host: &ssh::Host, options: &Options) -> Result<(), Failure> {
         .await
         .map_err(|why| {
             failure!("etcd still takes no writes: {why}")
-                .with_help("what is in use fills its quota: delete objects, then run again")
+                .with_help("what is in use fills its quota: delete objects, or raise `quota-backend-bytes` in `etcd.extra_args` and apply; then run again")
         })
 }
 

@@ -50,15 +50,16 @@ pub(crate) fn of_runtime(ctx: &HostContext) -> DataDir {
     )
 }
 
-/// Stops, before its first change, a run in which some host's data could not move.
+/// Stops, before its first change, a run in which some host's data could not move, or not without a yes.
 pub(crate) async fn check(ctx: ClusterContext) -> Result<(), Failure> {
-    let mut looks = Vec::new();
+    let (mut looks, mut drains) = (Vec::new(), false);
     for member in ctx.state.present.values() {
         let host = ctx.clone().on(member.clone());
         let etcd = member.record.etcd.is_some().then(|| of_etcd(&host));
         let runtime = member.record.is_node().then(|| of_runtime(&host));
         for data in etcd.into_iter().chain(runtime) {
             if data.is_due() && ctx.run.selects(&member.machine.inventory_name) {
+                drains |= data.of != DataOf::Etcd && member.survey.joined();
                 looks.push(data.check(host.clone()));
             }
         }
@@ -66,7 +67,13 @@ pub(crate) async fn check(ctx: ClusterContext) -> Result<(), Failure> {
     let mut faults = Vec::from_iter(join_all(looks).await.into_iter().filter_map(Result::err));
     let last = faults.pop();
     faults.into_iter().for_each(|fault| ctx.step.fault(fault));
-    last.map_or(Ok(()), Err)
+    last.map_or(Ok(()), Err)?;
+    // Pods with no controller are lost, and so is every emptyDir.
+    if drains {
+        ctx.run
+            .demand_yes("the drain of each node for runtime.data_dir")?;
+    }
+    Ok(())
 }
 
 impl DataDir {
@@ -172,13 +179,25 @@ impl DataDir {
         let (name, states) = (&ctx.member.record.name, self.affected(ctx).await);
         let is_running = (states.first()).is_some_and(|(_, state)| *state != State::Stopped);
         let drains = is_running && self.of != DataOf::Etcd && ctx.member.survey.joined();
-        let summary = match (is_running, self.of) {
+        // Pods outlive a runtime that has stopped.
+        let stops_pods = self.of != DataOf::Etcd && ctx.member.survey.joined();
+        let summary = match (is_running || stops_pods, self.of) {
             (false, _) => format!("put the data of {unit} in {to}"),
             (true, DataOf::Etcd) => format!("restart etcd, and move its data from {from} to {to}"),
             (true, _) => {
                 format!("restart {unit} and every pod, and move its data from {from} to {to}")
             }
         };
+        let mut changes = vec![Change::new(summary)];
+        if stops_pods {
+            // By name, for the plan's summary to find an outage.
+            changes.push(Change::new(match ctx.member.record.control_plane {
+                true => {
+                    "restart the kubelet, the API server, the controller manager and the scheduler"
+                }
+                false => "restart the kubelet",
+            }));
+        }
         let transaction = Transaction::begin(Arc::new(ctx.clone()), self.key, states);
         let moving = async {
             if drains && !ctx.is_plan() {
@@ -189,7 +208,7 @@ impl DataDir {
             if drains && !is_blind(ctx).await {
                 Box::pin(ctx.drain(name, self.key, ctx.timeout())).await?;
             }
-            let (changes, script) = (vec![Change::new(summary)], self.of.move_to(to));
+            let script = self.of.move_to(to);
             ctx.change_by("move the data", changes, script).await?;
             if !ctx.is_plan() && !transaction.worked().is_empty() {
                 let back = MoveBack {

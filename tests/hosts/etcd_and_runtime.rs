@@ -109,7 +109,13 @@ echo '1 /var/lib/etcd /srv/etcd ' >/var/lib/provision/moving-etcd; systemctl sto
     cluster.provision(&["apply"]).exits(0);
     lab.sh(2, "test ! -e /srv/etcd");
 
-    apply(cluster, settings).exits(0);
+    apply(cluster, settings).exits(1).says("add --yes");
+    assert_eq!(etcd_folder(cluster, 1), "/var/lib/etcd");
+    let plan = cluster.provision(&["plan"]);
+    plan.says("the only API server restarts");
+    cluster
+        .provision(&["apply", "--yes", "--timeout", "120s"])
+        .exits(0);
     cluster.assert_converged();
     for i in HOSTS {
         assert_eq!(etcd_folder(cluster, i), "/srv/etcd");

@@ -34,7 +34,7 @@ const SHORTEST_LINE: usize = 24;
 
 /// What a pattern matches is masked, but for its first group.
 static SHAPES: LazyLock<Option<Vec<Regex>>> = LazyLock::new(|| {
-    let value = r#"(?:(?:bearer|basic) +)?(?:\\"[^"\n]*"|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|[^\s"]+)"#;
+    let value = r#"(?:(?:bearer|basic) +)?(?:\\"[^"\n]*"|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|\["[^\n]*"\]|[^\s"]+)"#;
     let patterns = [
         // A kubelet logs the whole of a container that it cannot start, with its variables.
         r"(&Container\{Name:[^,\n]*,)(?:(?s:.*?) start failed|.*)".to_owned(),
@@ -202,6 +202,7 @@ mod tests {
             r#"{"access_token":"a PLANTED"}"#,
             r#"err="{\"secret\":\"a PLANTED\"}""#,
             "Authorization: Basic PLANTED",
+            r#"authorization = ["Basic PLANTED", "PLANTED"]"#,
             "sent Bearer abcPLANTED",
             "--token PLANTED",
             "&Container{Name:a,Args:[x\nPLANTED],} start failed in pod a",

@@ -50,7 +50,7 @@ grep -hs ' 0A ' /proc/net/tcp /proc/net/tcp6 | while read -r _ address _ state _
   [ "$state" != 0A ] || echo "listening ${address##*:}"
 done
 systemctl list-units --state=failed --plain --no-legend 'provision-*' | sed 's/^/failed /'
-find /var/lib/provision/owed /var/lib/provision/previous -type f ! -path '*%gone/*' 2>/dev/null | head -n 3 | sed 's/^/pending /'
+find /var/lib/provision/owed /var/lib/provision/previous /var/lib/provision/moving-* -type f ! -path '*%gone/*' 2>/dev/null | head -n 3 | sed 's/^/pending /'
 # A holder that is alive rewrites the file every few seconds.
 [ -z "$(find "$lock" -mmin -1 2>/dev/null)" ] || sed 's/^/holder /' "$lock"
 exit 0

@@ -19,6 +19,7 @@ give_up_control_plane() {
 }
 
 give_up_etcd() {
+  await_moves
   remove_etcd
   remove $pki/etcd/server.crt $pki/etcd/peer.crt $pki/etcd/healthcheck-client.crt $state/etcd-trust
   erase $state/snapshots
@@ -27,10 +28,10 @@ give_up_etcd() {
   remove_marked /etc/systemd/system/etcd.service
   [ "$mode" = check ] || systemctl daemon-reload || exit
   [ "$mode" = check ] || systemctl reset-failed 'etcd.servic[e]' >&2
-  for path in /usr/local/bin/etcd /usr/local/bin/etcdctl /usr/local/bin/etcdutl; do
-    ! staged $path || withdraw $path
+  for path in /usr/local/bin/etcd /usr/local/bin/etcdctl /usr/local/bin/etcdutl /opt/provision/etcd/etcdctl; do
+    if staged $path || exists "$displaced$path"; then withdraw $path; fi
   done
-  prune /etc/etcd
+  prune /etc/etcd /opt/provision/etcd
 }
 
 become_worker() {
