@@ -181,6 +181,11 @@ pub(super) const KUBELET: Keys = Keys {
     ],
 };
 
+/// Refuses the name of a kubelet's flag as its `extra_args` would.
+pub(crate) fn check_kubelet_flag(name: &str) -> Result<(), Problem> {
+    flag_name(name, &KUBELET).map(drop)
+}
+
 /// Refuses a flag of the static pod `pod` as its `extra_args` would.
 pub(crate) fn check_pod_flag(pod: &str, name: &str, value: &str) -> Result<(), Problem> {
     let keys = match pod {

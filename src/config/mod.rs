@@ -70,7 +70,7 @@ pub(crate) use addons::{Declared, image_registry};
 pub(crate) use authentication::Anonymous;
 pub(crate) use certificates::{Certificates, UsersCa};
 pub(crate) use chart::{Chart, ChartSource, ValuesFrom, ValuesSource, helm_typed};
-pub(crate) use component::{Component, Volume, check_pod_flag};
+pub(crate) use component::{Component, Volume, check_kubelet_flag, check_pod_flag};
 pub(crate) use etcd::Etcd;
 pub(crate) use extra_vars::parse_extra_vars;
 pub(crate) use groups::{add_inventory_of, derive_groups};

@@ -10,7 +10,7 @@ use super::certificates::Certificates;
 use super::context::{self, ClusterContext, HostContext};
 use super::encryption::{self, first_phase, reachable_goal};
 use super::rolling::RoleChange;
-use super::{denial, published_cas, variables};
+use super::{cluster_info, denial, published_cas, variables};
 use crate::artifacts::release::rules::Minor;
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::hash;
@@ -18,7 +18,7 @@ use crate::cluster::health::Component;
 use crate::cluster::kubeadm::{self, config, patched};
 use crate::cluster::pki::encryption::Phase;
 use crate::cluster::{hardening, pki};
-use crate::config::layout;
+use crate::config::{addresses, layout};
 use crate::host::files::HostFiles;
 use crate::host::survey::Survey;
 use crate::ssh::{Output, User};
@@ -254,9 +254,11 @@ pub(crate) async fn publish(ctx: ClusterContext) -> Result<(), Failure> {
         let found = stored
             .pointer("/metadata/annotations")
             .and_then(|all| all.get(PUBLISHED));
-        Ok::<_, Failure>((found == Some(&json!(expected)), expected))
+        let is_current = found == Some(&json!(expected));
+        Ok::<_, Failure>((is_current, expected, stored))
     };
-    let (current, _) = stamp().await?;
+    let (current, _, stored) = stamp().await?;
+    let is_local = addresses::balances_locally(ctx.cluster());
     let publishing = async {
         let name = state.api.any_ready().await.map_err(Failure::new)?;
         let by = state
@@ -266,13 +268,23 @@ pub(crate) async fn publish(ctx: ClusterContext) -> Result<(), Failure> {
         let [cluster, kubelet] = shared.clone();
         let init = config::init(&by.record, by.survey.runtime_layout(ctx.cluster().runtime));
         kubeadm::publish(&by.host, &config::documents(&[init, cluster, kubelet])).await?;
-        let (_, expected) = stamp().await?;
-        let patch = json!({"metadata": {"annotations": {PUBLISHED: expected}}});
+        let (_, expected, _) = stamp().await?;
+        let annotations = if is_local {
+            Box::pin(cluster_info::point(&ctx)).await?;
+            json!({PUBLISHED: expected})
+        } else {
+            json!({PUBLISHED: expected, (cluster_info::ANNOTATION): null})
+        };
+        let patch = json!({"metadata": {"annotations": annotations}});
         state.api.merge(STORED_CONFIG, &patch).await?;
         Ok(())
     };
     ctx.change(task, if current { Vec::new() } else { changes }, publishing)
-        .await
+        .await?;
+    if current && is_local {
+        cluster_info::converge(&ctx, &stored).await?;
+    }
+    Ok(())
 }
 
 pub(crate) async fn switch_encryption(ctx: HostContext) -> Result<(), Failure> {

@@ -151,8 +151,14 @@ pub(super) async fn point_kubelet(ctx: &HostContext) -> Result<(), Failure> {
 }
 
 pub(crate) async fn kubelet(ctx: HostContext, moved: Moved) -> Result<(), Failure> {
+    // kubeadm's own join command leaves a worker with a single API server.
+    let held = ctx.member.survey.host_files.get(layout::KUBELET_KUBECONFIG);
+    let bypasses_balancer = ctx.run.is_apply()
+        && addresses::balances_locally(ctx.cluster())
+        && !ctx.member.record.control_plane
+        && (held.and_then(kubeconfig::server)).is_some_and(|url| url != host::api_url(&ctx));
     // One that joins in this run starts at the right address.
-    if ctx.state.membership.reshaping && ctx.member.survey.joined() {
+    if (ctx.state.membership.reshaping || bypasses_balancer) && ctx.member.survey.joined() {
         point_kubelet(&ctx).await?;
     }
     lock(&moved).insert(ctx.member.record.name.clone());

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::context::{self, ClusterContext, HostContext};
 use super::control_plane::{self, PUBLISHED, STORED_CONFIG};
-use super::{access, host};
+use super::{access, cluster_info, host};
 use crate::ansible::template::to_yaml;
 use crate::base::event::{Change, Failure, Outcome};
 use crate::base::shell::Script;
@@ -171,6 +171,9 @@ pub(crate) async fn in_kubeadm_config(ctx: ClusterContext) -> Result<(), Failure
         return Ok(());
     }
     let stored = api.get(STORED_CONFIG).await?.unwrap_or_default();
+    if cluster_info::recorded(&stored).is_some() {
+        cluster_info::converge(&ctx, &stored).await?;
+    }
     let endpoints = json!(member_lists::etcd_endpoints(&ctx.state.membership));
     let Some(patch) = kubeadm_patch(&ctx, &stored, endpoints) else {
         ctx.step.task(task, Outcome::Ok);

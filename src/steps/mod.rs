@@ -9,6 +9,7 @@ pub(crate) mod ca_readers;
 mod certificates;
 pub(crate) mod checks;
 pub(crate) mod cloud;
+mod cluster_info;
 pub(crate) mod context;
 pub(crate) mod control_plane;
 pub(crate) mod data_dir;

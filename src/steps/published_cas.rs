@@ -4,6 +4,7 @@ use futures::TryFutureExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
+use super::cluster_info::CLUSTER_INFO;
 use super::context::{self, ClusterContext};
 use super::services;
 use crate::addons::api_clients;
@@ -15,8 +16,6 @@ use crate::cluster::ca_readers::{self, ANNOTATION, ROOT_CA};
 use crate::cluster::pki::kubeconfig;
 use crate::cluster::rollout;
 
-/// A joining node trusts what this says, in place of what it was given.
-const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 /// Aggregated API servers accept the clients of these. API servers only ever add to it.
 const AUTHENTICATION: &str =
     "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";

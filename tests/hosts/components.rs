@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Ran, Shape};
+use crate::cluster::{Cluster, PATIENCE, Ran, Shape};
 use crate::etcd::play;
 use crate::lab::eventually;
 use crate::security::anonymous;
@@ -47,7 +47,7 @@ fn settings(value: u8) -> Value {
         "network": {
             "proxy": {"config": {"metricsBindAddress": format!("0.0.0.0:1130{value}")}},
             "dns_replicas": 3,
-            "dns_zones": {"corp.example": ["10.77.0.1:5353"]},
+            "dns_zones": {"corp.example": ["10.77.0.12:5353"]},
             "dns_hosts": {"vault.corp.example": format!("192.0.2.{value}")},
             "dns_patches": [{"kind": "Deployment", "metadata": {"name": "coredns"},
                 "spec": {"template": {"spec": {"containers": [limit]}}}}],
@@ -77,11 +77,36 @@ fn check(cluster: &Cluster, value: u8, is_set: bool) {
         cluster.lab.address(2)
     );
     assert_eq!(cluster.lab.try_sh(1, &metrics).is_some(), is_set);
-    let ask = "timeout 3 nslookup -type=a vault.corp.example. || true";
-    eventually("cluster DNS follows dns_hosts", LIMIT, || {
-        let answer = cluster.try_kubectl(&["exec", "web-2", "--", "sh", "-c", ask])?;
-        (answer.contains(&format!("192.0.2.{value}")) == is_set).then_some(())
-    });
+    for (name, last) in [("vault", value), ("wiki", 99)] {
+        let ask = format!("timeout 3 nslookup -type=a {name}.corp.example. || true");
+        eventually(&format!("{name} resolves: {is_set}"), LIMIT, || {
+            let answer = cluster.try_kubectl(&["exec", "web-2", "--", "sh", "-c", &ask])?;
+            (answer.contains(&format!("192.0.2.{last}")) == is_set).then_some(())
+        });
+    }
+}
+
+/// A server for corp.example on node2, which alone knows `wiki`.
+fn serve_zone(cluster: &Cluster) {
+    let dns = cluster.get(&["-n", "kube-system", "deployment", "coredns"]);
+    let image = &dns["spec"]["template"]["spec"]["containers"][0]["image"];
+    let corefile = "corp.example:5353 {\n  hosts {\n    192.0.2.99 wiki.corp.example\n  }\n}\n";
+    cluster.create(&json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "zone"},
+        "data": {"Corefile": corefile},
+    }));
+    cluster.create(&json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "zone"},
+        "spec": {
+            "nodeName": "node2", "hostNetwork": true, "terminationGracePeriodSeconds": 0,
+            "volumes": [{"name": "zone", "configMap": {"name": "zone"}}],
+            "containers": [{
+                "name": "dns", "image": image, "imagePullPolicy": "IfNotPresent",
+                "args": ["-conf", "/zone/Corefile"],
+                "volumeMounts": [{"name": "zone", "mountPath": "/zone"}],
+            }],
+        },
+    }));
 }
 
 /// The install has no cloud controller, and an addon that cannot be scheduled without one.
@@ -94,6 +119,7 @@ fn the_cloud_taint_stops_no_run_and_goes_with_its_key(cluster: &Cluster) {
 
 fn settings_come_change_and_go(cluster: &Cluster) {
     cluster.deploy_web(&[2]);
+    serve_zone(cluster);
     cluster.reshape(&shape().with(2, r#"kubelet_extra_args="{'max-pods': 40}""#));
     cluster.configure(settings(1));
     let refused = cluster.provision(&["apply"]);
@@ -146,7 +172,14 @@ fn kubeadms_own_commands_work(cluster: &Cluster) {
         "{listed}"
     );
 
+    let uses_balancer = "grep 'server: .*127.0.0.1:7445' /etc/kubernetes/kubelet.conf";
+    lab.sh(2, uses_balancer);
     let join = lab.sh(1, "kubeadm token create --print-join-command");
+    // A host that is merely prepared has no balancer.
+    lab.sh(2, "rm /etc/kubernetes/manifests/*.yaml");
+    eventually("the balancer ends", PATIENCE, || {
+        lab.try_sh(2, "! pgrep haproxy")
+    });
     lab.sh(
         2,
         "systemctl stop kubelet && cd /etc/kubernetes && rm kubelet.conf pki/ca.crt /var/lib/kubelet/pki/kubelet-client-* &&
@@ -163,6 +196,8 @@ mkdir /run/patches && echo 'failSwapOn: false' >/run/patches/kubeletconfiguratio
         ),
     );
     shows(cluster, "get nodes -o name", "node2", true);
+    apply(cluster, json!({})).exits(0);
+    lab.sh(2, uses_balancer);
 }
 
 #[test]

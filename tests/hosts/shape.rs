@@ -44,7 +44,12 @@ fn assert_published(cluster: &Cluster, endpoint: &str) {
         ("kube-public", "cluster-info"),
     ] {
         let data = cluster.get(&["-n", namespace, "configmap", name])["data"].to_string();
-        assert!(data.contains(endpoint), "{name}: {data}");
+        // A host that joins by kubeadm's own command has no balancer.
+        let expected = match (name, endpoint) {
+            ("cluster-info", OWN_BALANCER) => ":6443",
+            _ => endpoint,
+        };
+        assert!(data.contains(expected), "{name}: {data}");
     }
     cluster.assert_converged();
 }

@@ -74,7 +74,7 @@ const OUTDONE: [(&str, &str); 3] = [
     ("kubernetes_audit", "there is a quiet audit log here, unless `kubernetes.audit.enabled` is false"),
     ("kube_api_anonymous_auth", ANONYMOUS),
 ];
-pub(super) const ANONYMOUS: &str = "anonymous requests reach only the health paths, which probes need; \
+pub(super) const ANONYMOUS: &str = "anonymous requests reach only the health paths and cluster-info; \
     with OIDC or your own authentication flags, RBAC alone confines them";
 
 const AUDIT: &[Row] = &[

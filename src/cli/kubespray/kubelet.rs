@@ -11,6 +11,7 @@ use super::variables::{entries, items};
 use crate::ansible::inventory::{Inventory, Vars};
 use crate::ansible::template::{text_of, to_yaml};
 use crate::base::problem::Location;
+use crate::config::check_kubelet_flag;
 
 const SECTION: &str = "kubernetes.kubelet.config";
 const FLAGS: &str = "kubernetes.kubelet.extra_args";
@@ -197,7 +198,16 @@ fn flags(draft: &mut Draft, name: &str) {
         return draft.refuse(name, &note);
     };
     for (flag, value) in flags {
-        draft.set(&[name], &format!("{FLAGS}.{flag}"), value.into());
+        match check_kubelet_flag(&flag) {
+            Ok(()) => draft.set(&[name], &format!("{FLAGS}.{flag}"), value.into()),
+            Err(problem) => {
+                let help = problem.help.unwrap_or_default();
+                draft.refuse(
+                    name,
+                    &format!("{}, and is left out: {help}", problem.message),
+                );
+            }
+        }
     }
 }
 

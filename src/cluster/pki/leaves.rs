@@ -77,7 +77,10 @@ pub(crate) fn control_plane_files(
             continue;
         }
         let url = match leaf {
-            Leaf::Admin => format!("https://{}", addresses::api_endpoint(cluster)),
+            // kubeadm prints this URL in its join command, for a host that has no balancer yet.
+            Leaf::Admin if !addresses::balances_locally(cluster) => {
+                format!("https://{}", addresses::api_endpoint(cluster))
+            }
             _ => member.own_api_url(),
         };
         let text = kubeconfig::render(
