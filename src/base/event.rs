@@ -94,6 +94,11 @@ pub struct Overview {
     pub(crate) workers: Vec<String>,
     /// The members that are not installed yet.
     pub(crate) new_hosts: Vec<String>,
+    /// The members that have the role, but do not run its components yet.
+    #[serde(skip)]
+    pub(crate) new_control_planes: Vec<String>,
+    #[serde(skip)]
+    pub(crate) new_etcd: Vec<String>,
     pub(crate) leaving: Vec<String>,
     pub(crate) plugin: Option<String>,
     pub(crate) pods: Vec<String>,

@@ -245,6 +245,7 @@ pub(crate) async fn observe(project: &Arc<Project>) -> Status {
     let ending = trust.iter().flat_map(|trust| trust.expiring_cas(margin));
     status.warnings.extend(ending);
     let membership = state.as_ref().map(|state| &state.membership);
+    (status.problems).extend(unfinished::of_apply(surveys, membership));
     if let Some((trust, membership)) = trust.zip(membership) {
         status.warnings.extend(trust.exposure_warning(membership));
         for (part, hosts) in trust.exposed(membership) {

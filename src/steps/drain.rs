@@ -28,11 +28,12 @@ impl ClusterContext {
             let evicting = drain::evict(api, node, ELECTION_LIMIT.min(self.timeout()), policy);
             self.waiting("pods to leave", evicting).await
         };
-        self.or_uncordon(
-            node,
-            self.change("drain the node", preview.changes, draining),
-        )
-        .await
+        let task = match policy.keeps_pods {
+            true => "cordon the node",
+            false => "drain the node",
+        };
+        self.or_uncordon(node, self.change(task, preview.changes, draining))
+            .await
     }
 
     /// One task: lifts our cordon from `name`. Someone else's stays.

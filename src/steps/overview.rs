@@ -6,11 +6,11 @@ use futures::future::BoxFuture;
 
 use super::project::Project;
 use super::run::Run;
-use super::state::ClusterState;
+use super::state::{ClusterState, Member};
 use crate::base::event::{Failure, Overview};
 use crate::base::graph::Step;
 use crate::cluster::preflight;
-use crate::config::Plugin;
+use crate::config::{Plugin, layout};
 use crate::host::membership::{MemberRecord, Membership};
 
 const VERSION: &str = "kubernetes.version";
@@ -58,10 +58,18 @@ fn of_state(project: &Project, state: &ClusterState) -> Overview {
     let new = state.present.values().filter(|host| {
         host.survey.identity.is_none() || (host.record.is_node() && !host.survey.joined())
     });
+    let those = |is_it: fn(&Member) -> bool| {
+        let hosts = state.present.values().filter(|host| is_it(host));
+        Vec::from_iter(hosts.map(|host| host.machine.inventory_name.clone()))
+    };
     let leaving = state.leavers.iter();
     let mut overview = Overview {
         is_new: state.founding,
         new_hosts: (new.map(|host| host.machine.inventory_name.clone())).collect(),
+        new_control_planes: those(|host| {
+            host.record.control_plane && !host.survey.facts.has(layout::API_SERVER_MANIFEST)
+        }),
+        new_etcd: those(|host| host.record.etcd.is_some() && !host.survey.has_etcd_data()),
         leaving: leaving.map(|it| host_name(project, &it.name)).collect(),
         ..of(project, &state.membership, was)
     };

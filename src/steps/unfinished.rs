@@ -5,6 +5,7 @@ use super::project::identity::Surveys;
 use super::state;
 use crate::base::event::Failure;
 use crate::config::layout;
+use crate::host::membership::Membership;
 
 pub(crate) struct Unfinished {
     /// On the hosts from before the command's first change.
@@ -49,6 +50,20 @@ impl Unfinished {
         let failure = self.refuse(project, surveys).err()?;
         Some(format!("{failure}; {}", self.help))
     }
+}
+
+/// The changes that only `apply` finishes, each as "what is wrong; what to do".
+pub(crate) fn of_apply(surveys: &Surveys, membership: Option<&Membership>) -> Vec<String> {
+    let mut found = Vec::new();
+    if membership.is_some_and(|it| it.reshaping) {
+        found.push("a change of the API's endpoint or of a role".to_owned());
+    }
+    for (name, host) in surveys {
+        let units = host.facts.moving.iter();
+        found.extend(units.map(|unit| format!("the move of {unit}'s data on {name}")));
+    }
+    let sentence = |what| format!("{what} has not finished; run `provision apply`");
+    found.into_iter().map(sentence).collect()
 }
 
 pub(crate) fn refuse_any(project: &Project, surveys: &Surveys) -> Result<(), Failure> {

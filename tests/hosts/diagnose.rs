@@ -250,6 +250,8 @@ done"
 fn names_the_faults_of_hosts(cluster: &Cluster) {
     let lab = &cluster.lab;
     let scene = || {
+        cluster.kubectl(&["annotate", "node", "node1", "provision/cordon=maintenance"]);
+        cluster.kubectl(&["cordon", "node1"]);
         lab.sh(1, &format!(
             "cp {SCHEDULER} /root/scheduler; sed 's/- --leader-elect=true/- --no-such-flag/' /root/scheduler >/root/broken
 grep -q no-such-flag /root/broken; mv /root/broken {SCHEDULER}
@@ -274,6 +276,7 @@ iptables -I {BLOCK}"#
                         "provision etcd restore",
                     ],
                 ),
+                ("unfinished", "node1", &["provision node patch", "cordoned"]),
                 ("disk", "node2", &[AUDIT_LOGS, "is full"]),
                 ("memory", "node2", &["20 of"]),
                 ("clock", "node2", &["ahead of", "timedatectl"]),
@@ -308,6 +311,8 @@ iptables -I {BLOCK}"#
 mv /root/kubelet {KUBELET_CONFIG}; systemctl restart kubelet"
         ),
         );
+        cluster.kubectl(&["uncordon", "node1"]);
+        cluster.kubectl(&["annotate", "node", "node1", "provision/cordon-"]);
     });
     eventually("the findings go with their causes", LIMIT, || {
         (diagnose(cluster)["healthy"] == true).then_some(())

@@ -19,6 +19,8 @@ const INSTALLED: [&str; 9] = [
     "containerd",
     "crio",
 ];
+/// What a promoted node starts for the first time.
+const CONTROL_PLANE: [&str; 4] = [API_SERVER, "controller manager", "scheduler", "kube-vip"];
 const WORKLOADS: [&str; 3] = ["Deployment ", "DaemonSet ", "StatefulSet "];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,7 +47,7 @@ fn before<'a>(text: &'a str, marks: &[&str]) -> &'a str {
 fn components(list: &str) -> Vec<String> {
     let mut parts = list.split(", ").flat_map(|part| part.split(" and "));
     let first = parts.next();
-    let others = parts.take_while(|part| part.starts_with("the "));
+    let others = parts.take_while(|part| part.starts_with("the ") || *part == EVERY_POD);
     let name = |part: &str| {
         let part = part.trim_start_matches("the ").trim_end_matches(" again");
         match part.trim_end_matches(".service") {
@@ -56,6 +58,14 @@ fn components(list: &str) -> Vec<String> {
     first.into_iter().chain(others).map(name).collect()
 }
 
+/// `pod` may end with what is lost, in brackets.
+fn eviction(pod: &str) -> Vec<(Kind, String)> {
+    let name = before(pod, &[" ("]).to_owned();
+    let mut all = vec![(Kind::Drain, String::new()), (Kind::Evict, name)];
+    all.extend(pod.contains(" (").then(|| (Kind::Lose, pod.to_owned())));
+    all
+}
+
 /// Each effect of one change, with what it acts on.
 pub(super) fn of(task: &str, change: &Change) -> Vec<(Kind, String)> {
     // What a command does, only the name of its task says.
@@ -63,6 +73,12 @@ pub(super) fn of(task: &str, change: &Change) -> Vec<(Kind, String)> {
         true => task.rsplit(" : ").next().unwrap_or(task),
         false => change.summary.as_str(),
     };
+    if let Some(pod) = phrase.strip_prefix("ignore the PodDisruptionBudget and delete ") {
+        let mut all = eviction(pod);
+        let name = before(pod, &[" ("]);
+        all.push((Kind::Delete, format!("{name} past its PodDisruptionBudget")));
+        return all;
+    }
     let (verb, rest) = phrase.split_once(' ').unwrap_or((phrase, ""));
     let one = |kind, what: &str| vec![(kind, what.to_owned())];
     let each = |kind: Kind, list: &str| {
@@ -82,12 +98,7 @@ pub(super) fn of(task: &str, change: &Change) -> Vec<(Kind, String)> {
             }
             _ => Vec::new(),
         },
-        "evict" => {
-            let mut all = one(Kind::Drain, "");
-            all.push((Kind::Evict, before(rest, &[" ("]).to_owned()));
-            all.extend(rest.contains(" (").then(|| (Kind::Lose, rest.to_owned())));
-            all
-        }
+        "evict" => eviction(rest),
         "update" if WORKLOADS.iter().any(|kind| rest.starts_with(kind)) => one(Kind::Update, rest),
         "remove" if rest.starts_with("the data in ") => one(Kind::Lose, rest),
         "delete" | "remove" | "uninstall" => one(Kind::Delete, before(rest, &[", ", "; "])),
@@ -119,10 +130,14 @@ impl<'a> Effects<'a> {
                 continue;
             };
             let host = step.host.as_deref();
-            let is_new = (cluster.new_hosts.iter()).any(|new| Some(new.as_str()) == host);
+            let is_among = |hosts: &[String]| hosts.iter().any(|it| Some(it.as_str()) == host);
             for (kind, what) in changes.iter().flat_map(|change| of(task, change)) {
                 let is_ours = INSTALLED.contains(&what.as_str()) || what.starts_with("provision-");
-                let is_first_start = is_new && is_ours && kind == Kind::Restart;
+                let is_new = (is_ours && is_among(&cluster.new_hosts))
+                    || (what == "etcd" && is_among(&cluster.new_etcd))
+                    || (CONTROL_PLANE.contains(&what.as_str())
+                        && is_among(&cluster.new_control_planes));
+                let is_first_start = is_new && kind == Kind::Restart;
                 if !is_first_start {
                     found.entry((kind, what)).or_default().extend(host);
                 }
@@ -169,6 +184,17 @@ impl<'a> Effects<'a> {
         self.tally.total.unknown
     }
 
+    /// The hosts whose reboot hangs on what an update brings.
+    pub(super) fn may_reboot(&self) -> Vec<&str> {
+        let mut hosts = Vec::new();
+        for (step, task, outcome) in self.tally.in_order() {
+            if matches!(outcome, Outcome::Unknown(_)) && task == "reboot" {
+                hosts.extend(step.host.as_deref());
+            }
+        }
+        hosts
+    }
+
     /// Whether one of `names` is down on `host` at some time.
     fn interrupts(&self, host: &str, names: &[&str]) -> bool {
         self.found.iter().any(|((kind, what), hosts)| {
@@ -186,14 +212,16 @@ impl<'a> Effects<'a> {
     }
 
     /// Those of `hosts` that serve before the run, and so can stand in for another.
-    fn serving<'h>(&self, hosts: &'h [String]) -> Vec<&'h str> {
-        let old = (hosts.iter()).filter(|host| !self.cluster.new_hosts.contains(host));
+    fn serving<'h>(&self, hosts: &'h [String], promoted: &[String]) -> Vec<&'h str> {
+        let new = &self.cluster.new_hosts;
+        let old = (hosts.iter()).filter(|host| !new.contains(host) && !promoted.contains(host));
         old.map(String::as_str).collect()
     }
 
     fn api_outage(&self) -> Option<String> {
-        let servers = self.serving(&self.cluster.control_planes);
-        let members = self.serving(&self.cluster.etcd);
+        let cluster = self.cluster;
+        let servers = self.serving(&cluster.control_planes, &cluster.new_control_planes);
+        let members = self.serving(&cluster.etcd, &cluster.new_etcd);
         if self.stops_everywhere(EVERY_POD, &servers) {
             return Some("the API and the pods stop".to_owned());
         }
@@ -201,7 +229,7 @@ impl<'a> Effects<'a> {
             return Some("the API is down while every API server is stopped".to_owned());
         }
         let why = match servers.as_slice() {
-            [only] if self.interrupts(only, &[API_SERVER, "control plane's pods"]) => {
+            [only] if self.interrupts(only, &[API_SERVER, "control plane's pods", EVERY_POD]) => {
                 "the only API server restarts"
             }
             _ if !members.iter().any(|host| self.interrupts(host, &["etcd"])) => return None,
@@ -229,6 +257,12 @@ impl<'a> Effects<'a> {
             };
             if is_alone {
                 outages.push(format!("no other worker takes the pods of {host}"));
+            }
+        }
+        let drained = self.hosts(Kind::Drain);
+        for host in self.hosts(Kind::Reboot) {
+            if !drained.contains(&host) && cluster.workers.iter().any(|name| name == host) {
+                outages.push(format!("the pods of {host} stop while it reboots"));
             }
         }
         outages

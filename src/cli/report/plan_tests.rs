@@ -61,6 +61,12 @@ fn the_verb_of_a_change_tells_its_effect() {
     );
     let evicted = [(Drain, ""), (Evict, "a/b"), (Lose, "a/b (emptyDir)")];
     check("x", "evict a/b (emptyDir)", &evicted);
+    let past = (Delete, "a/b past its PodDisruptionBudget");
+    check(
+        "x",
+        "ignore the PodDisruptionBudget and delete a/b (emptyDir)",
+        &[&evicted[..], &[past]].concat(),
+    );
 }
 
 #[test]
@@ -69,11 +75,22 @@ fn an_outage_is_what_no_other_host_can_cover() {
         new_hosts: vec!["cp2".into()],
         ..cluster(2, 2)
     };
+    let promoting = Overview {
+        new_control_planes: vec!["cp2".into()],
+        new_etcd: vec!["cp2".into()],
+        ..cluster(2, 2)
+    };
+    let moving = "restart containerd and every pod, and move its data from /a to /b";
     let (restart, stop) = ("restart the API server", "stop the API server");
     for (cluster, steps, change, expected) in [
         (cluster(1, 2), "cp1/x", restart, "the only API server"),
         (growing.clone(), "cp1/x", restart, "the only API server"),
         (growing, "cp2/x", restart, ""),
+        (promoting.clone(), "cp1/x", restart, "the only API server"),
+        (promoting, "cp2/x", "restart etcd", ""),
+        (cluster(1, 2), "cp1/x", moving, "the only API server"),
+        (cluster(3, 2), "cp1/x", moving, ""),
+        (cluster(3, 2), "w1/x", "reboot the host", "the pods of w1"),
         (cluster(3, 2), "cp1/x cp2/x cp3/x", restart, ""),
         (cluster(3, 2), "cp1/x", stop, ""),
         (cluster(3, 2), "cp1/x cp2/x cp3/x", stop, "every API server"),

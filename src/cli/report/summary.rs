@@ -143,6 +143,10 @@ fn of_effects(effects: &Effects) -> Vec<Row> {
     if effects.unknown() > 0 {
         doubts.push(format!("{}, marked ?", counted(effects.unknown(), "task")));
     }
+    let undecided = effects.may_reboot();
+    if !undecided.is_empty() {
+        doubts.push(placed("a reboot", &undecided));
+    }
     vec![
         or_none(Row::new("Restarts", Notice, &listed(Kind::Restart), 4)),
         Row::new("Updates", Notice, &listed(Kind::Update), 2),

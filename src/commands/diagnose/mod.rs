@@ -52,6 +52,9 @@ fn of_records(ctx: Context<'_>) -> Vec<Finding> {
             found.push(Finding::of(Check::Unfinished, &failure));
         }
     }
+    for text in unfinished::of_apply(&ctx.hosts.surveys, ctx.membership) {
+        found.push(Finding::of_sentence(Check::Unfinished, &text));
+    }
     // `--keep-old` stops there on purpose.
     let rotation = (ctx.state).and_then(|state| certs::check::unfinished_rotation(&state.trust));
     found.extend(rotation.map(|text| Finding::of_sentence(Check::Unfinished, &text).warning()));
@@ -65,7 +68,16 @@ fn of_records(ctx: Context<'_>) -> Vec<Finding> {
             found.push(
                 Finding::new(Check::Unfinished, "its removal has not finished", help).on(name),
             );
-        } else if ctx.project.machine(name).is_none() {
+        } else if let Some(machine) = ctx.project.machine(name) {
+            // A demotion is recorded only at its end.
+            if (machine.control_plane, machine.etcd)
+                != (member.control_plane, member.etcd.is_some())
+            {
+                let message = "the inventory gives it other roles than it has: a promotion or demotion is due, or has not finished";
+                let due = Finding::new(Check::Unfinished, message, "run `provision apply`");
+                found.push(due.on(name).warning());
+            }
+        } else {
             let message = "it is a member, but not in the inventory, and was not looked at";
             let help = format!("list it again, or run `provision node remove {name}`");
             found.push(Finding::new(Check::Host, message, help).on(name));

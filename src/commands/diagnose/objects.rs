@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::finding::{Check, Content, Finding, Notes};
 use super::{Context, pods, scrub, webhooks};
 use crate::cluster::api::{self, Api, condition, escape, items, text};
-use crate::cluster::{node, rollout};
+use crate::cluster::{drain, node, rollout};
 use crate::config::Network;
 use crate::host::membership::Membership;
 
@@ -83,6 +83,22 @@ fn holds(object: &Value, kind: &str, status: &str) -> Option<String> {
     ))
 }
 
+/// `reason` is what we cordoned the Node for, if we did.
+fn of_cordon(name: &str, reason: Option<&str>) -> Finding {
+    let command = match reason {
+        None => {
+            let help = format!("run `kubectl uncordon {name}` once it is to take pods again");
+            return Finding::new(Check::Node, "its Node is cordoned", help).warning();
+        }
+        Some("maintenance") => "`provision node patch` or `provision node reboot`",
+        Some("upgrade") => "`provision upgrade`",
+        Some("remove") => "`provision node remove`",
+        Some(_) => "`provision apply`",
+    };
+    let message = format!("{command} has cordoned its Node, and has not finished");
+    Finding::new(Check::Unfinished, message, "run the same command again")
+}
+
 fn of_node(object: &Value) -> Vec<Finding> {
     let (name, mut found) = (text(object, "/metadata/name"), Vec::new());
     let describe = format!("see `kubectl describe node {name}`");
@@ -104,9 +120,7 @@ fn of_node(object: &Value) -> Vec<Finding> {
             found.push(Finding::new(Check::Node, "its Node is not Ready", help).showing([why]));
         }
         if node::is_cordoned(&typed) {
-            let help =
-                format!("finish the command that drained it, or run `kubectl uncordon {name}`");
-            found.push(Finding::new(Check::Node, "its Node is cordoned", help).warning());
+            found.push(of_cordon(name, drain::our_cordon(&typed)));
         }
     }
     found.into_iter().map(|finding| finding.on(name)).collect()

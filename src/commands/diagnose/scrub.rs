@@ -14,7 +14,7 @@ use crate::cluster::api;
 /// How the name of a secret ends.
 const NAMES: &str = "(?:password|passwd|passphrase|pwd|pass|secret|token|credentials?|authorization|auth|cookie|apikey|accesskey|secretkey|privatekey|[_-]key)";
 /// Fields of an object or of `cluster.yaml` that hold whatever their author likes.
-const FREE_FORM: [&str; 11] = [
+const FREE_FORM: [&str; 12] = [
     "annotations",
     "httpHeaders",
     "volumeAttributes",
@@ -24,6 +24,7 @@ const FREE_FORM: [&str; 11] = [
     "set",
     "set_string",
     "patches",
+    "dns_patches",
     "url",
     VAULT_KEY,
 ];

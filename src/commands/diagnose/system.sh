@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # Prints one "KEY VALUE" line for each fact about the host's resources and units. Reads only.
-# shellcheck disable=SC2154 # the caller sets units, pods, runtime, settings, images, folders and lock
+# shellcheck disable=SC2154 # the caller sets units, pods, runtime, settings, images, folders, lock and reboot
 
 journal() { timeout 10 journalctl --no-pager --quiet --output cat "$@" 2>/dev/null; }
 flag_of() { systemctl show -p ExecStart "$1" 2>/dev/null | sed -n "s/.* $2[= ]\([^ ;]*\).*/\1/p" | tail -n 1; }
@@ -51,6 +51,12 @@ grep -hs ' 0A ' /proc/net/tcp /proc/net/tcp6 | while read -r _ address _ state _
 done
 systemctl list-units --state=failed --plain --no-legend 'provision-*' | sed 's/^/failed /'
 find /var/lib/provision/owed /var/lib/provision/previous -type f ! -path '*%gone/*' 2>/dev/null | head -n 3 | sed 's/^/pending /'
+[ ! -e "$reboot" ] || echo "reboot $reboot"
+if systemctl --quiet is-active provision-patch; then
+  echo 'update running'
+elif grep -qsvx 0 /run/provision-patch.status; then
+  tail -n 3 /var/log/provision-patch.log | sed 's/^/update_failed /'
+fi
 # A holder that is alive rewrites the file every few seconds.
 [ -z "$(find "$lock" -mmin -1 2>/dev/null)" ] || sed 's/^/holder /' "$lock"
 exit 0
