@@ -139,7 +139,8 @@ impl<'a> On<'a> {
 
 /// `None` unless the host is a member, has answered, and is within `reach`.
 fn reached(ctx: ClusterContext, node: &str, reach: Reach) -> Option<HostContext> {
-    let member = ctx.state.present.get(node)?.clone();
+    let demoted = ctx.run.demoted().get(node).cloned();
+    let member = demoted.or_else(|| ctx.state.present.get(node).cloned())?;
     // A node that is only half installed learns when its own install is finished.
     let must_learn = member.survey.identity.is_some()
         && (member.survey.joined() || !member.record.is_node())

@@ -263,13 +263,19 @@ pub(crate) async fn preflight(
         versions::check_kept(cluster, release, &recorded, &kept, &mut findings);
     }
     let is_whole = run.is_apply() && !run.is_limited() && difference.is_none();
-    preflight::shape::check(
-        cluster,
-        [&recorded, &membership],
-        &seen,
-        is_whole,
-        &mut findings,
-    );
+    // A restore has replaced the data by now, and no `apply` can run until it has finished.
+    let is_restore = !run.follows_file() && run.request.is_none();
+    if !is_restore || !preflight::shape::demotions(&recorded, &membership).is_empty() {
+        let both = [&recorded, &membership];
+        preflight::shape::check(cluster, both, &seen, is_whole, &mut findings);
+    }
+    for (name, host) in &surveys {
+        if let Some(machine) = project.machine(name) {
+            let seen = (machine, &*host.survey);
+            let check = preflight::check_promotion(&recorded, seen, host.host(), &mut findings);
+            Box::pin(check).await;
+        }
+    }
     Box::pin(roles.precheck(&run, false, &mut findings)).await;
     let mut encapsulation = None;
     if findings.faults.is_empty() {

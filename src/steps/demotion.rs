@@ -3,13 +3,14 @@
 //! It comes before the new membership is recorded, so the next run finds an unfinished one again.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde_json::json;
 
 use super::context::{ClusterContext, HostContext};
 use super::membership_change::{HostState, Leaver};
 use super::rolling::quorum::{self, PASSING_FAULT};
-use super::state::{self, ClusterState};
+use super::state::{self, ClusterState, Member};
 use super::{backup_timer, endpoint, membership, removal};
 use crate::base::event::{Change, Failure};
 use crate::cluster::etcd;
@@ -18,6 +19,7 @@ use crate::cluster::health::quorum::{Outage, Quorum};
 use crate::cluster::preflight::shape::{self, Demotion};
 use crate::config::layout;
 use crate::host::clean;
+use crate::host::survey::Survey;
 
 /// The quorum check for all of `demotions`, on the cluster as it was recorded.
 async fn check_quorum(before: &ClusterState, demotions: &[Demotion]) -> Result<(), Failure> {
@@ -45,6 +47,21 @@ async fn stop_control_plane(ctx: &HostContext) -> Result<(), Failure> {
         .await
 }
 
+/// The host's later steps must not act on files that the demotion has changed or removed.
+async fn survey_again(ctx: &HostContext) -> Result<(), Failure> {
+    let was = &ctx.member;
+    let survey = Arc::new(Survey::take(&was.host).await?);
+    let member = Arc::new(Member {
+        machine: was.machine.clone(),
+        record: was.record.clone(),
+        survey,
+        host: was.host.clone(),
+        probes: Arc::default(),
+    });
+    ctx.run.demoted().insert(was.record.name.clone(), member);
+    Ok(())
+}
+
 async fn demote(ctx: &HostContext, lost: &Demotion, leaver: &Leaver) -> Result<(), Failure> {
     let (host, now) = (&ctx.member.host, &ctx.member.record);
     // On any other host, the steps `renewal` and `backups` follow.
@@ -61,6 +78,7 @@ async fn demote(ctx: &HostContext, lost: &Demotion, leaver: &Leaver) -> Result<(
         Box::pin(removal::leave_etcd(ctx, leaver)).await?;
     }
     clean::demoted(host, &ctx.step, ctx.mode(), [&lost.was, now]).await?;
+    ctx.unless_plan(survey_again(ctx)).await?;
     removal::warn_of_snapshots(ctx, host).await
 }
 

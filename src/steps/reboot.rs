@@ -18,6 +18,8 @@ use crate::sh;
 use crate::ssh::User;
 
 const DONE_BEFORE: &str = "an unfinished run of this command has rebooted the host already";
+/// A run that was given up must not keep hosts out of a reboot that has another reason.
+const RESUME_SECONDS: i64 = 24 * 3600;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Stage {
@@ -77,6 +79,16 @@ fn stage_without_record(found: &[Option<Stage>]) -> Stage {
     }
 }
 
+/// Whether the last reboot of the recorded run is too long ago to resume it.
+fn is_given_up(found: &[Option<Stage>], now: Timestamp) -> bool {
+    let times = found.iter().filter_map(|stage| match stage {
+        Some(Stage::Begun(_, time)) => *time,
+        _ => None,
+    });
+    (times.max())
+        .is_some_and(|last| now.as_second().saturating_sub(last.as_second()) > RESUME_SECONDS)
+}
+
 async fn read(host: &Member, request_id: &str) -> Result<Option<Stage>, Failure> {
     let script = sh!("[ ! -e {path} ] || cat {path}", path = layout::REBOOT);
     let output = host.host.run(&User::Root, &script).await?;
@@ -87,7 +99,10 @@ async fn read(host: &Member, request_id: &str) -> Result<Option<Stage>, Failure>
 pub(crate) async fn begin(ctx: ClusterContext, reboots: Reboots) -> Result<(), Failure> {
     let (hosts, id, due) = (named(&ctx), request_id(&ctx), record(&ctx, "due"));
     let reads = Vec::from_iter(hosts.iter().map(|host| read(host, &id)));
-    let found = try_join_all(reads).await?;
+    let mut found = try_join_all(reads).await?;
+    if is_given_up(&found, Timestamp::now()) {
+        found.fill(None);
+    }
     let (unrecorded, mut stages) = (stage_without_record(&found), BTreeMap::new());
     let mut writes = Vec::new();
     for (host, stage) in hosts.iter().zip(found) {
@@ -150,6 +165,20 @@ pub(crate) async fn finish(ctx: ClusterContext) -> Result<(), Failure> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_run_is_resumed_for_a_day_after_its_last_reboot() {
+        let now = "2026-01-03T12:00:00Z".parse().unwrap();
+        let old = "1 ours boot 2026-01-02T10:00:00Z";
+        for (records, expected) in [
+            (["1 ours due", ""], false),
+            ([old, "1 ours due"], true),
+            ([old, "1 ours boot 2026-01-02T13:00:00Z"], false),
+        ] {
+            let found = records.map(|text| parse(text, "ours"));
+            assert_eq!(is_given_up(&found, now), expected, "{records:?}");
+        }
+    }
 
     #[test]
     fn a_host_without_a_record_is_due_unless_the_records_were_being_removed() {

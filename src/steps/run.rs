@@ -10,7 +10,7 @@ use super::membership_change::{Request, Verb};
 use super::pools::RollingPools;
 use super::project::Project;
 use super::project::identity::{Answers, Hosts, Surveys};
-use super::state::ClusterState;
+use super::state::{ClusterState, Member};
 use super::unfinished;
 use crate::base::event::{Failure, Mode};
 use crate::base::problem::Problems;
@@ -77,6 +77,7 @@ pub(crate) struct Surveying {
 /// What earlier steps tell later ones.
 #[derive(Default)]
 pub(crate) struct Progress {
+    demoted: Mutex<BTreeMap<String, Arc<Member>>>,
     etcd_steps: Mutex<BTreeMap<String, bool>>,
     ready_nodes: Mutex<BTreeSet<String>>,
     unproven: Mutex<BTreeSet<String>>,
@@ -204,6 +205,11 @@ impl Run {
             unfinished::refuse_any(&self.project, &surveys).map(|()| surveys)
         });
         checked.as_ref().map_err(Failure::clone)
+    }
+
+    /// The hosts that this run has demoted, as they were surveyed after that.
+    pub(crate) fn demoted(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Member>>> {
+        lock(&self.progress.demoted)
     }
 
     /// The etcd hosts whose own step has succeeded, and whether it changed anything.

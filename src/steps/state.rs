@@ -75,7 +75,7 @@ impl Member {
             ),
             (member.control_plane, &Component::CONTROL_PLANE),
             (
-                self.survey.facts.has(layout::KUBE_VIP_SCRIPT),
+                member.control_plane && self.survey.facts.has(layout::KUBE_VIP_SCRIPT),
                 &[Component::KubeVip],
             ),
         ];

@@ -71,6 +71,13 @@ fn adds_an_endpoint(cluster: &Cluster) {
 fn promotes_and_changes_the_endpoint(cluster: &Cluster) {
     cluster.lab.sh(1, "ip address add 10.77.0.100/32 dev eth0");
     describe(cluster, &[1, 2], SECOND);
+    let listen = "systemd-run --quiet --collect --unit squatter --socket-property ListenStream=10259 /bin/sleep 600";
+    cluster.lab.sh(2, listen);
+    let refused = cluster.provision(&["plan"]);
+    cluster
+        .lab
+        .sh(2, "systemctl stop squatter.socket 'squatter.servic[e]'");
+    refused.exits(1).says("port 10259 is in use");
     let uid = || cluster.get(&["node", "node2"])["metadata"]["uid"].clone();
     let before = uid();
     run(cluster, "apply", 0);

@@ -1,5 +1,7 @@
 //! Whether one host can do the job that the inventory gives it.
 
+use std::time::Duration;
+
 use super::{Findings, Seen};
 use crate::artifacts::release::Release;
 use crate::artifacts::release::rules::{self, Minor};
@@ -8,6 +10,7 @@ use crate::config::{Cluster, Machine, ProxyMode, Runtime, addresses, layout};
 use crate::host::membership::Membership;
 use crate::host::survey::Survey;
 use crate::host::system::packages::Family;
+use crate::ssh;
 
 /// kubeadm's own floor.
 const CONTROL_PLANE_MEMORY_MIB: u64 = 1700;
@@ -16,19 +19,25 @@ const OTHER_MEMORY_MIB: u64 = 900;
 /// Well inside the five minutes by which certificates are backdated.
 const CLOCK_TOLERANCE_SECONDS: i64 = 30;
 const CGROUP_CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
+const DIAL_LIMIT: Duration = Duration::from_secs(3);
 
-fn needed_ports(cluster: &Cluster, machine: &Machine) -> Vec<(u16, &'static str)> {
+fn server_ports(control_plane: bool, etcd: bool) -> Vec<(u16, &'static str)> {
     let mut ports = Vec::new();
-    if machine.etcd {
+    if etcd {
         ports.push((layout::ETCD_CLIENT_PORT, "etcd"));
         ports.push((layout::ETCD_PEER_PORT, "etcd"));
         ports.push((layout::ETCD_METRICS_PORT, "etcd"));
     }
-    if machine.control_plane {
+    if control_plane {
         ports.push((layout::API_PORT, "the API server"));
         ports.push((layout::CONTROLLER_MANAGER_PORT, "the controller manager"));
         ports.push((layout::SCHEDULER_PORT, "the scheduler"));
     }
+    ports
+}
+
+fn needed_ports(cluster: &Cluster, machine: &Machine) -> Vec<(u16, &'static str)> {
+    let mut ports = server_ports(machine.control_plane, machine.etcd);
     if machine.is_node() {
         if addresses::balances_locally(cluster) {
             ports.push((layout::BALANCER_PORT, "the API balancer"));
@@ -186,7 +195,7 @@ pub(crate) fn check_release(
         .extend(warnings.into_iter().map(|text| (None, text)));
 }
 
-fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: &mut Findings) {
+fn check_size(machine: &Machine, survey: &Survey, found: &mut Findings) {
     let facts = &survey.facts;
     let memory = if machine.control_plane {
         CONTROL_PLANE_MEMORY_MIB
@@ -200,24 +209,62 @@ fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: 
         );
         found.fault(machine, message, "give it more memory");
     }
-    super::disk::check(cluster, machine, survey, found);
-    for (port, user) in needed_ports(cluster, machine) {
-        if facts.listening.contains(&port) {
-            let help = format!("stop what listens there; `ss -ltnp sport = :{port}` names it");
-            found.fault(
-                machine,
-                format!("port {port} is in use, and {user} needs it"),
-                &help,
-            );
-        }
-    }
-    super::newcomer::check(cluster, machine, survey, found);
     if machine.control_plane && facts.cpus < 2 {
         found.warn(
             machine,
             "a control plane should have 2 CPUs, and this one has 1",
         );
     }
+}
+
+fn port_in_use(machine: &Machine, port: u16, user: &str, found: &mut Findings) {
+    let help = format!("stop what listens there; `ss -ltnp sport = :{port}` names it");
+    let message = format!("port {port} is in use, and {user} needs it");
+    found.fault(machine, message, &help);
+}
+
+/// Judges a member that gains a role as a newcomer is judged. Its survey lists no ports.
+pub(crate) async fn check_promotion(
+    recorded: &Membership,
+    (machine, survey): Seen<'_>,
+    host: &ssh::Host,
+    found: &mut Findings,
+) {
+    let was = recorded.member(machine.name.as_str());
+    let Some(was) = was.filter(|_| survey.identity.is_some()) else {
+        return;
+    };
+    // A role is recorded before anything of it starts, so nothing found here is ours.
+    let control_plane = machine.control_plane && !was.control_plane;
+    let etcd = machine.etcd && was.etcd.is_none();
+    if control_plane {
+        check_size(machine, survey, found);
+    }
+    if etcd && survey.facts.has(layout::ETCD_DATA) {
+        let help = "move it elsewhere: a demotion, `node remove` and `reset` erase that folder";
+        let message = format!("{} holds another etcd's data", layout::ETCD_FOLDER);
+        found.fault(machine, message, help);
+    }
+    for (port, user) in server_ports(control_plane, etcd) {
+        for address in ["127.0.0.1".to_owned(), was.address.to_string()] {
+            if host.dial_within(&address, port, DIAL_LIMIT).await.is_ok() {
+                port_in_use(machine, port, user, found);
+                break;
+            }
+        }
+    }
+}
+
+fn check_newcomer(cluster: &Cluster, machine: &Machine, survey: &Survey, found: &mut Findings) {
+    let facts = &survey.facts;
+    check_size(machine, survey, found);
+    super::disk::check(cluster, machine, survey, found);
+    for (port, user) in needed_ports(cluster, machine) {
+        if facts.listening.contains(&port) {
+            port_in_use(machine, port, user, found);
+        }
+    }
+    super::newcomer::check(cluster, machine, survey, found);
     if Family::of(&facts.os).is_none() {
         found.warn(
             machine,

@@ -22,7 +22,7 @@ use std::collections::BTreeSet;
 
 pub(crate) use disk::image_shortage;
 pub(crate) use disk::threshold as eviction_threshold;
-pub(crate) use host::skew;
+pub(crate) use host::{check_promotion, skew};
 pub(crate) use members::{fixed_at_install, has_moved, impossible_edit};
 pub(crate) use paths::{check_paths, ports_needed, without_closed};
 pub(crate) use tunnels::check_tunnels;

@@ -8,6 +8,7 @@ use futures::future::join_all;
 use super::{Findings, Seen};
 use crate::config::{Cluster, Machine, layout};
 use crate::host::membership::{MemberRecord, Membership};
+use crate::host::survey::Survey;
 use crate::host::system::firewall;
 use crate::ssh;
 
@@ -29,6 +30,11 @@ pub(crate) fn ports_needed(from: &MemberRecord, to: &MemberRecord) -> Vec<u16> {
 pub(crate) fn without_closed<'a>(cluster: &Cluster, seen: &[Seen<'a>]) -> Vec<Seen<'a>> {
     let is_settled = |(_, survey): &Seen<'_>| !firewall::is_managed(cluster, &survey.facts);
     seen.iter().copied().filter(is_settled).collect()
+}
+
+/// Whether the host is blank, or a worker that is being promoted.
+fn is_new(member: &MemberRecord, survey: &Survey) -> bool {
+    survey.identity.is_none() || (member.is_control_plane_or_etcd() && survey.membership.is_none())
 }
 
 /// Nothing listens yet, so a refusal is the good answer. Silence or "no route" is a firewall's.
@@ -62,8 +68,8 @@ pub(crate) async fn check_paths<'a>(
             for ((from, (machine, survey)), (to, (_, other))) in
                 [(end, *server)].into_iter().chain(back)
             {
-                let Some(host) = host_of(machine)
-                    .filter(|_| survey.identity.is_none() || other.identity.is_none())
+                let Some(host) =
+                    host_of(machine).filter(|_| is_new(from, survey) || is_new(to, other))
                 else {
                     continue;
                 };

@@ -140,7 +140,8 @@ fn demand_answers(
     }
 }
 
-/// The membership after the restore. A blank host may stand in for a member at another address.
+/// The membership after the restore. A blank host may stand in for a member at another address,
+/// and in other roles.
 fn next_membership(
     project: &Project,
     surveys: &Surveys,
@@ -159,13 +160,35 @@ fn next_membership(
                 || (member.is_control_plane_or_etcd() && survey.membership.is_none())
         })
     };
+    // Then the membership is the backup's, and a worker may have been replaced since.
+    let are_all_lost = surveys.values().all(|survey| survey.membership.is_none());
+    let stands_in = |member: &MemberRecord| {
+        let host = project.machine(&member.name).zip(surveys.get(&member.name));
+        let has_moved = host
+            .is_some_and(|(machine, host)| preflight::has_moved((machine, &*host.survey), member));
+        is_blank(member) || (are_all_lost && has_moved)
+    };
     let mut survivors = membership.clone();
-    survivors.members.retain(|member| !is_blank(member));
+    survivors.members.retain(|member| !stands_in(member));
     let afresh = preflight::judge_against(cluster, release, &seen, survivors, Findings::default())
         .membership;
     for member in &mut membership.members {
-        if let Some(now) = afresh.member(&member.name).filter(|_| is_blank(member)) {
+        let Some((now, survey)) = afresh.member(&member.name).zip(surveys.get(&member.name)) else {
+            continue;
+        };
+        // It may have been promoted or demoted since the backup, and runs nothing of that role.
+        let takes_roles = (is_blank(member) || !survey.joined())
+            && !survey.has_etcd_data()
+            && !survey.facts.has(layout::API_SERVER_MANIFEST);
+        if stands_in(member) {
             (member.address, member.access, member.subnet) = (now.address, now.access, now.subnet);
+            if let Some((was, now)) = member.ipv6.as_mut().zip(now.ipv6) {
+                (was.address, was.subnet) = (now.address, now.subnet);
+            }
+        }
+        if takes_roles && member.is_node() && now.is_node() {
+            (member.control_plane, member.worker) = (now.control_plane, now.worker);
+            member.etcd.clone_from(&now.etcd);
         }
     }
     // Above any copy that a host which was left out may bring back.
