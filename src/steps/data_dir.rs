@@ -10,7 +10,7 @@ use super::context::{ClusterContext, HostContext, is_blind};
 use super::transaction::{Done, Host, KeptBy, Previous, Transaction};
 use crate::base::event::{Change, Failure};
 use crate::cluster::health::{Component, State};
-use crate::cluster::preflight;
+use crate::cluster::{drain, preflight};
 use crate::host::data_dir::{DataOf, Target};
 
 /// One unit's data on one host.
@@ -206,7 +206,11 @@ impl DataDir {
             }
             ctx.unless_plan(transaction.before_restart()).await?;
             if drains && !is_blind(ctx).await {
-                Box::pin(ctx.drain(name, self.key, ctx.timeout())).await?;
+                let policy = drain::Policy {
+                    limit: ctx.timeout(),
+                    ..drain::Policy::default()
+                };
+                Box::pin(ctx.drain(name, self.key, &policy)).await?;
             }
             let script = self.of.move_to(to);
             ctx.change_by("move the data", changes, script).await?;
