@@ -27,6 +27,7 @@ fn cluster(settings: &str) -> Cluster {
 fn member(name: &str, network: &str) -> MemberRecord {
     let network: IpNet = network.parse().unwrap();
     MemberRecord {
+        former_endpoints: Default::default(),
         name: name.into(),
         address: network.addr(),
         access: network.addr(),
