@@ -15,6 +15,7 @@ pub(super) const UNFIT_FOLDERS: &[&str] = &[
     "/etc/kubernetes",
     "/opt/provision",
     "/usr/local/libexec/provision",
+    "/var/lib/cni",
     "/var/lib/containerd",
     "/var/lib/containers/cri-o",
     "/var/lib/containers/provision-containerd",

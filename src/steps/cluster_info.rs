@@ -6,11 +6,12 @@
 use serde_json::{Value, json};
 
 use super::context::ClusterContext;
-use super::control_plane::STORED_CONFIG;
+
 use crate::base::event::{Change, Failure};
 use crate::cluster::api::text;
 use crate::cluster::pki::kubeconfig;
 
+pub(super) const STORED_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
 /// A host that joins by kubeadm's own command trusts what this says.
 pub(super) const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 /// That URL, on kubeadm's stored configuration, which every run reads anyway.

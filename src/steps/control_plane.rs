@@ -7,6 +7,7 @@ use futures::future::{FutureExt, OptionFuture, ready};
 use serde_json::{Value, json};
 
 use super::certificates::Certificates;
+use super::cluster_info::STORED_CONFIG;
 use super::context::{self, ClusterContext, HostContext};
 use super::encryption::{self, first_phase, reachable_goal};
 use super::rolling::RoleChange;
@@ -24,7 +25,6 @@ use crate::host::survey::Survey;
 use crate::ssh::{Output, User};
 use crate::{artifacts, sh};
 
-pub(super) const STORED_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
 /// The hash of what we gave kubeadm together with what it stored, set once all its phases passed.
 pub(super) const PUBLISHED: &str = "provision/published";
 /// The files that settings can give it.

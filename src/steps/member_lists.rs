@@ -5,8 +5,9 @@
 
 use serde_json::{Value, json};
 
+use super::cluster_info::STORED_CONFIG;
 use super::context::{self, ClusterContext, HostContext};
-use super::control_plane::{self, PUBLISHED, STORED_CONFIG};
+use super::control_plane::{self, PUBLISHED};
 use super::{access, cluster_info, host};
 use crate::ansible::template::to_yaml;
 use crate::base::event::{Change, Failure, Outcome};
