@@ -100,6 +100,11 @@ pub struct Overview {
     #[serde(skip)]
     pub(crate) new_etcd: Vec<String>,
     pub(crate) leaving: Vec<String>,
+    /// The members that become control planes or etcd hosts, and those that cease to be.
+    pub(crate) promoted: Vec<String>,
+    pub(crate) demoted: Vec<String>,
+    /// `kubernetes.api.endpoint` before and after, only if the run changes it.
+    pub(crate) endpoint_change: Option<[String; 2]>,
     pub(crate) plugin: Option<String>,
     pub(crate) pods: Vec<String>,
     pub(crate) services: Vec<String>,

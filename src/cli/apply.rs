@@ -6,6 +6,7 @@ use std::path::Path;
 
 use clap::Args;
 
+use super::drain::DrainFlags;
 use super::flags::{DEFAULT_FILE, Login, Running, Source, TagFlags};
 use super::run::Job;
 use super::session::Session;
@@ -64,6 +65,8 @@ struct Shared {
     #[command(flatten)]
     tags: TagFlags,
     #[command(flatten)]
+    drain: DrainFlags,
+    #[command(flatten)]
     running: Running,
     #[command(flatten)]
     login: Login,
@@ -90,7 +93,8 @@ impl Shared {
         let build = |options| {
             let mut problems = Problems::default();
             problems.take(project.check_release());
-            let graph = problems.take(apply::graph(&project, options));
+            let drain = self.drain.policy(&self.running);
+            let graph = problems.take(apply::graph(&project, options, drain));
             graph.filter(|_| problems.is_empty()).ok_or(problems)
         };
         let job = Job {

@@ -56,7 +56,7 @@ fn checked_graph(
         limit,
         ..Default::default()
     };
-    let graph = apply::graph(project, options)?;
+    let graph = apply::graph(project, options, Default::default())?;
     graph.check()?;
     Ok(graph)
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::base::graph::Graph;
 use crate::base::problem::Problems;
+use crate::cluster::drain;
 use crate::config::{Plugin, addresses};
 use crate::steps::addons::Addons;
 use crate::steps::builder::{Builder, On, Steps, apply_only, with};
@@ -34,9 +35,14 @@ pub(crate) struct Added {
     pub nodes: [Steps; 2],
 }
 
-pub(crate) fn graph(project: &Arc<Project>, options: Options) -> Result<Graph, Problems> {
+pub(crate) fn graph(
+    project: &Arc<Project>,
+    options: Options,
+    drain: drain::Policy,
+) -> Result<Graph, Problems> {
     let mut steps = Builder::new(Run {
         command: Command::Apply,
+        drain,
         ..Run::new(project, options)?
     });
     add_to(&mut steps, Purpose::Apply)?;

@@ -246,6 +246,16 @@ pub(crate) async fn observe(project: &Arc<Project>) -> Status {
     status.warnings.extend(ending);
     let membership = state.as_ref().map(|state| &state.membership);
     (status.problems).extend(unfinished::of_apply(surveys, membership));
+    for (name, host) in surveys {
+        for left in unfinished::of_maintenance(&host.facts) {
+            (status.warnings).push(format!("{name}: {}; {}", left.what, left.help));
+        }
+    }
+    let edited = membership.map(|it| unfinished::with_other_roles(project, it));
+    for name in edited.unwrap_or_default() {
+        let what = unfinished::OTHER_ROLES;
+        (status.warnings).push(format!("{name}: {what}; run `provision apply`"));
+    }
     if let Some((trust, membership)) = trust.zip(membership) {
         status.warnings.extend(trust.exposure_warning(membership));
         for (part, hosts) in trust.exposed(membership) {

@@ -10,7 +10,7 @@ use super::context::{ClusterContext, HostContext, is_blind};
 use super::transaction::{Done, Host, KeptBy, Previous, Transaction};
 use crate::base::event::{Change, Failure};
 use crate::cluster::health::{Component, State};
-use crate::cluster::{drain, preflight};
+use crate::cluster::preflight;
 use crate::host::data_dir::{DataOf, Target};
 
 /// One unit's data on one host.
@@ -206,11 +206,7 @@ impl DataDir {
             }
             ctx.unless_plan(transaction.before_restart()).await?;
             if drains && !is_blind(ctx).await {
-                let policy = drain::Policy {
-                    limit: ctx.timeout(),
-                    ..drain::Policy::default()
-                };
-                Box::pin(ctx.drain(name, self.key, &policy)).await?;
+                Box::pin(ctx.drain(name, self.key, &ctx.run.drain)).await?;
             }
             let script = self.of.move_to(to);
             ctx.change_by("move the data", changes, script).await?;
@@ -227,7 +223,11 @@ impl DataDir {
         };
         let moved = Box::pin(moving).await;
         if ctx.is_plan() {
-            return moved;
+            moved?;
+            if drains && !is_blind(ctx).await {
+                Box::pin(ctx.uncordon(name)).await?;
+            }
+            return Ok(());
         }
         let ended = async { transaction.end(moved).await.map_err(|(failure, _)| failure) };
         if !drains {

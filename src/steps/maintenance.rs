@@ -14,6 +14,7 @@ use super::rolling::quorum::{self, PASSING_FAULT};
 use super::run::Run;
 use super::services;
 use super::state::ClusterState;
+use super::unfinished;
 use super::verify::{Trigger, Verifier};
 use crate::base::event::{Change, Failure};
 use crate::base::graph::Step;
@@ -32,6 +33,7 @@ const CORDON: &str = "maintenance";
 pub(crate) fn check(run: &Run, names: &[String], step: &Step) -> Result<(), Failure> {
     let surveys = run.surveys()?;
     let state = ClusterState::recorded(&run.project, surveys)?;
+    unfinished::refuse_other_shape(&run.project, &state.membership)?;
     // A reboot takes no setting from the file, and so can go on.
     if let Ok(release) = run.project.release()
         && let Err(stale) = refuse_stale(&run.project.cluster, release, &state.membership)

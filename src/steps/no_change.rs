@@ -35,6 +35,7 @@ impl NoChangeCheck {
         let plan = Run {
             selected: run.selected.clone(),
             command: run.command,
+            drain: run.drain.clone(),
             is_comparison: true,
             ..Run::on_all(&run.project, options)
         };

@@ -9,7 +9,7 @@ use super::run::Run;
 use super::state::{ClusterState, Member};
 use crate::base::event::{Failure, Overview};
 use crate::base::graph::Step;
-use crate::cluster::preflight;
+use crate::cluster::preflight::{self, shape::ENDPOINT};
 use crate::config::{Plugin, layout};
 use crate::host::membership::{MemberRecord, Membership};
 
@@ -19,6 +19,16 @@ const VERSION: &str = "kubernetes.version";
 fn host_name(project: &Project, name: &str) -> String {
     let machine = project.machine(name);
     machine.map_or_else(|| name.to_owned(), |it| it.inventory_name.clone())
+}
+
+/// The members of both that are a control plane or an etcd host only in `to`.
+fn with_new_role(from: &Membership, to: &Membership) -> Vec<String> {
+    let gaining = to.members.iter().filter(|now| {
+        from.member(&now.name).is_some_and(|was| {
+            (now.control_plane && !was.control_plane) || (now.etcd.is_some() && was.etcd.is_none())
+        })
+    });
+    gaining.map(|member| member.name.clone()).collect()
 }
 
 /// The cluster as the run leaves it. `was` is the membership that the hosts hold now.
@@ -34,6 +44,15 @@ pub(crate) fn of(project: &Project, membership: &Membership, was: Option<&Member
         cidrs(["network.pods", "network.pods_ipv6"]),
     );
     let previous = was.and_then(|was| was.settings.get(VERSION));
+    let endpoints =
+        (was.and_then(|was| was.settings.get(ENDPOINT).cloned())).zip(setting(ENDPOINT));
+    let gaining = |from: Option<&Membership>, to: Option<&Membership>| {
+        let names = from
+            .zip(to)
+            .map(|(from, to)| with_new_role(from, to))
+            .unwrap_or_default();
+        Vec::from_iter(names.iter().map(|name| host_name(project, name)))
+    };
     // The default is not recorded.
     let default = (!pods.is_empty()).then(|| Plugin::Bridge.name().to_owned());
     Overview {
@@ -45,6 +64,9 @@ pub(crate) fn of(project: &Project, membership: &Membership, was: Option<&Member
         control_planes: hosts(|member| member.control_plane),
         etcd: hosts(|member| member.etcd.is_some()),
         workers: hosts(|member| member.worker),
+        promoted: gaining(was, Some(membership)),
+        demoted: gaining(Some(membership), was),
+        endpoint_change: endpoints.filter(|(was, now)| was != now).map(Into::into),
         plugin: setting("network.plugin").or(default),
         pods,
         services: cidrs(["network.services", "network.services_ipv6"]),
@@ -91,4 +113,31 @@ pub(super) async fn after(
         step.overview(of_state(&run.project, state));
     }
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::membership::tests::member;
+
+    #[test]
+    fn only_a_member_that_stays_gains_a_role() {
+        let of_one = |(name, control_plane, etcd): (&str, bool, bool)| Membership {
+            members: vec![MemberRecord {
+                control_plane,
+                etcd: etcd.then(String::new),
+                ..member(name, "10.0.0.1")
+            }],
+            ..Membership::new("id".into())
+        };
+        for (from, to, count) in [
+            (("a", false, false), ("a", true, false), 1),
+            (("a", true, false), ("a", true, true), 1),
+            (("a", true, true), ("a", true, false), 0),
+            (("a", false, false), ("b", true, true), 0),
+        ] {
+            let found = with_new_role(&of_one(from), &of_one(to));
+            assert_eq!(found.len(), count, "{from:?} {to:?}");
+        }
+    }
 }

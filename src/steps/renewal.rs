@@ -26,15 +26,9 @@ pub(crate) fn look(run: &Run, step: &Step) -> Result<ClusterState, Failure> {
             findings.fault(machine, message, help);
         }
     }
-    let cluster = &run.project.cluster;
-    // New certificates would lack the endpoint that is in use.
-    if let Some(was) = preflight::shape::endpoint_edit(cluster, &state.membership) {
-        let key = preflight::shape::ENDPOINT;
-        let message = format!("{key} is {was} on the running cluster");
-        let help = "run `provision apply` first; it also renews what has expired";
-        findings.cluster_fault(&cluster.location(key), message, help);
-    }
     checks::report(findings, step)?;
+    // New certificates would lack the endpoint that is in use.
+    super::unfinished::refuse_other_shape(&run.project, &state.membership)?;
     if state.trust.rotation.stage() == pki::Stage::Done {
         let margin = run.project.cluster.certificates.renew_before;
         (state.trust.expiring_cas(margin)).for_each(|text| step.warn(text));

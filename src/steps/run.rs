@@ -15,6 +15,7 @@ use super::unfinished;
 use crate::base::event::{Failure, Mode};
 use crate::base::problem::Problems;
 use crate::base::{consent, lock};
+use crate::cluster::drain;
 use crate::config::{Machine, PolicyMode};
 use crate::host::membership::Membership;
 
@@ -50,6 +51,8 @@ pub(crate) struct Run {
     pub command: Command,
     pub project: Arc<Project>,
     pub options: Options,
+    /// For the drain that a move of the runtime's data takes.
+    pub drain: drain::Policy,
     pub pools: RollingPools,
     /// Inventory names. `None` selects every host.
     pub selected: Option<BTreeSet<String>>,
@@ -99,6 +102,10 @@ impl Run {
         Self {
             command: Command::Other,
             project: project.clone(),
+            drain: drain::Policy {
+                limit: options.timeout,
+                ..drain::Policy::default()
+            },
             options,
             pools: RollingPools::new(&project.cluster),
             selected: None,

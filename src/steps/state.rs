@@ -14,7 +14,7 @@ use crate::ansible::modules::SharedProbes;
 use crate::base::event::Failure;
 use crate::cluster::api::Api;
 use crate::cluster::health::{Component, Health};
-use crate::cluster::pki::{Leaves, Rotation, Trust};
+use crate::cluster::pki::{Leaves, Rotation, Trust, kubeconfig};
 use crate::cluster::preflight::{self, Seen};
 use crate::config::{Cluster, Machine, addresses, layout};
 use crate::host::files::HostFiles;
@@ -60,6 +60,14 @@ pub(crate) struct ClusterState {
 }
 
 impl Member {
+    /// Whether it still uses an endpoint, and has no balancer until `apply` starts one.
+    fn awaits_balancer(&self) -> bool {
+        let held = self.survey.host_files.get(layout::KUBELET_KUBECONFIG);
+        let own = format!("https://127.0.0.1:{}", layout::BALANCER_PORT);
+        !self.survey.facts.has(layout::BALANCER_MANIFEST)
+            && (held.and_then(kubeconfig::server)).is_some_and(|url| url != own)
+    }
+
     /// Everything that it runs.
     pub(crate) fn components(&self, cluster: &Cluster) -> Vec<Component> {
         let (member, runtime) = (&self.record, self.survey.runtime_layout(cluster.runtime));
@@ -70,7 +78,7 @@ impl Member {
                 &[Component::of_runtime(runtime), Component::Kubelet],
             ),
             (
-                member.is_node() && addresses::balances_locally(cluster),
+                member.is_node() && addresses::balances_locally(cluster) && !self.awaits_balancer(),
                 &[Component::Balancer],
             ),
             (member.control_plane, &Component::CONTROL_PLANE),

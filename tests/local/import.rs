@@ -234,6 +234,32 @@ fn handlers_and_flags_stay_with_their_group_and_etcd_reads_its_own_hosts() {
 }
 
 #[test]
+fn a_setting_that_the_loader_refuses_is_left_out_with_its_reason() {
+    let folder = inventory(
+        "kube_proxy_healthz_bind_address: 127.0.0.1:10300\nkube_proxy_client_burst: 33\n\
+         coredns_external_zones: [{zones: [cluster.local, corp.example], nameservers: [192.0.2.1]}]\n",
+    );
+    let report = import(&folder, "");
+    assert_eq!(report["problems"], json!([]));
+    for (name, reason) in [
+        ("kube_proxy_healthz_bind_address", "the readiness probe"),
+        ("coredns_external_zones", "the cluster's own names"),
+    ] {
+        assert_eq!(parts(&report, name), ["not_supported"], "{name}");
+        holds(&report["not_supported"].to_string(), reason);
+    }
+    let file = yaml(&folder, "new/cluster.yaml");
+    assert_eq!(
+        file["network"]["proxy"]["config"],
+        json!({"clientConnection": {"burst": 33}})
+    );
+    assert_eq!(
+        file["network"]["dns_zones"],
+        json!({"corp.example": ["192.0.2.1"]})
+    );
+}
+
+#[test]
 fn a_version_that_is_too_old_gives_way_to_the_oldest() {
     let folder = inventory("kube_version: v1.22.8\n");
     let report = import(&folder, "");

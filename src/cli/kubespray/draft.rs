@@ -193,8 +193,7 @@ impl<'a> Draft<'a> {
             (self.outcome(name).keys).push((key.to_owned(), value.clone()));
         }
         if !value.is_null() {
-            let nested = (key.rsplit('.')).fold(value, |inner, name| json!({ name: inner }));
-            merge(&mut self.tree, nested);
+            merge(&mut self.tree, nested(key, value));
         }
     }
 
@@ -244,6 +243,11 @@ impl<'a> Draft<'a> {
         let key = (name.to_owned(), definition.map(|set| set.location.clone()));
         (self.outcomes.entry(key)).or_insert_with(|| Outcome::new(Part::Carried, ""))
     }
+}
+
+/// A tree that holds only `value`, at the dotted `key`.
+pub(super) fn nested(key: &str, value: Value) -> Value {
+    (key.rsplit('.')).fold(value, |inner, name| json!({ name: inner }))
 }
 
 /// Maps are merged and lists joined. Anything else is replaced.

@@ -13,6 +13,7 @@ mod kubelet;
 mod ledger;
 mod metallb;
 mod network;
+mod refused;
 mod report;
 mod runtime;
 mod sources;
@@ -29,7 +30,9 @@ use self::draft::merge;
 use self::variables::Variables;
 use crate::ansible::template::{text_of, to_yaml};
 use crate::base::problem::{Location, Problem, Problems};
+use crate::base::yaml;
 use crate::config::{self, Overrides, values};
+use crate::steps::project::Project;
 
 pub(crate) use idle::warnings;
 pub(crate) use report::{Entry, Part, Report};
@@ -132,7 +135,8 @@ pub(crate) fn import(request: &Request, overrides: &Overrides) -> Result<Importe
         merge(&mut tree, json!({"artifacts": {"bundle": seen(bundle)?}}));
     }
     // The cluster file comes last, so that it never names a file that is not there.
-    files.push((CLUSTER_FILE, format!("{HEAD}{}", to_yaml(&ordered(tree)))));
+    let text_of_file = |tree: &Value| format!("{HEAD}{}", to_yaml(&ordered(tree.clone())));
+    files.push((CLUSTER_FILE, text_of_file(&tree)));
     for (name, text) in &files {
         write(&request.out, name, text).map_err(failed)?;
     }
@@ -142,16 +146,30 @@ pub(crate) fn import(request: &Request, overrides: &Overrides) -> Result<Importe
         .iter()
         .map(|name| (name.clone(), Value::Null)))
     .collect();
+    let overrides = Overrides {
+        extra_vars: vec![unset.to_string()],
+        ..overrides.clone()
+    };
+    // One fault can hide another. Each round that goes on has made the tree smaller.
+    while let Err(found) = Project::load(&cluster_file, &overrides)
+        && let Ok(file) = yaml::load(&cluster_file)
+    {
+        let mut has_shrunk = false;
+        for problem in &found.0 {
+            has_shrunk |= refused::leave_out(problem, &file, &mut tree, &mut entries);
+        }
+        if !has_shrunk {
+            break;
+        }
+        write(&request.out, CLUSTER_FILE, &text_of_file(&tree)).map_err(failed)?;
+    }
     Ok(Imported {
         cluster_file,
         files: paths,
         report: Report(entries),
         problems,
         warnings,
-        overrides: Overrides {
-            extra_vars: vec![unset.to_string()],
-            ..overrides.clone()
-        },
+        overrides,
     })
 }
 

@@ -96,6 +96,9 @@ fn of_cluster(cluster: &Overview) -> Vec<Row> {
     }
     let fixed = cluster.fixed.iter();
     let fixed = Vec::from_iter(fixed.map(|(key, value)| format!("{key}={value}")));
+    let endpoint = cluster.endpoint_change.iter();
+    let endpoint =
+        Vec::from_iter(endpoint.map(|[was, now]| format!("changes from {was} to {now}")));
     let added: &[String] = match cluster.is_new {
         true => &[],
         false => &cluster.new_hosts,
@@ -106,6 +109,9 @@ fn of_cluster(cluster: &Overview) -> Vec<Row> {
         hosts("Workers", &cluster.workers),
         hosts("New hosts", added),
         hosts("Leaving", &cluster.leaving),
+        Row::new("Promoted", Notice, &cluster.promoted, 1),
+        Row::new("Demoted", Notice, &cluster.demoted, 1),
+        Row::new("API endpoint", Notice, &endpoint, 2),
         Row::new("Network", Plain, &network, 3),
         Row::new("Cannot change", Notice, &fixed, 10),
     ]

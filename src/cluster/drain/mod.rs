@@ -229,7 +229,7 @@ async fn blocked(api: &Api, what: String, left: Vec<(&Pod, &Eviction)>) -> Failu
         reasons.push(format!("and {more} more"));
     }
     failure!("{what}: {}", reasons.join("; "))
-        .with_help("add replicas; in `upgrade` and the `node` commands, you can also pass the PodDisruptionBudget with --ignore-pdb NAMESPACE/NAME, or allow more time with --drain-timeout")
+        .with_help("add replicas, pass the PodDisruptionBudget with --ignore-pdb NAMESPACE/NAME, or allow more time with --drain-timeout")
 }
 
 /// Evicts the pods that are on the node now, and waits until they are gone.

@@ -70,10 +70,13 @@ pub(super) fn of_host(components: &[Component], runtime: RuntimeLayout) -> Vec<(
             Script::code(command)
         )
     };
+    // CRI-O's settings are one of its drop-ins.
+    let apart = Some(runtime.settings()).filter(|file| !file.starts_with(runtime.drop_ins()));
     let settings = sh!(
-        r#"for file in {} {} {}; do [ ! -f "$file" ] || tail -v -n +1 "$file"; done"#,
+        r#"for file in {} {} {}/* {}; do [ ! -f "$file" ] || tail -v -n +1 "$file"; done"#,
         Script::code(SETTINGS),
-        runtime.settings(),
+        Script::words(apart),
+        runtime.drop_ins(),
         layout::MEMBERSHIP
     );
     let mut files: Vec<(String, Script)> = vec![

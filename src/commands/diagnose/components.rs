@@ -46,6 +46,23 @@ pub(crate) fn manifest(pod: Component) -> String {
     format!("{}/{pod}.yaml", layout::MANIFESTS)
 }
 
+/// Of a unit's `DropInPaths`, those that `provision` has not written.
+fn others_drop_ins(paths: &str) -> String {
+    const OURS: [&str; 5] = [
+        "/00-provision-data.conf",
+        "/00-provision-shim.conf",
+        "/provision-move.conf",
+        "/provision-proxy.conf",
+        "/~provision.conf",
+    ];
+    let is_others = |path: &&str| {
+        !OURS
+            .iter()
+            .any(|ours| path.trim_matches('"').ends_with(ours))
+    };
+    Vec::from_iter(paths.split_whitespace().filter(is_others)).join(" ")
+}
+
 impl Suspect {
     fn fault(&self) -> Option<&Fault> {
         self.health.as_ref()?.as_ref().err()
@@ -96,7 +113,7 @@ impl Suspect {
         let property = |name: &str| system.property(unit, name);
         let found =
             |what: &str, help: String| Finding::new(Check::Unit, format!("{unit} {what}"), help);
-        let drop_ins = match property("DropInPaths") {
+        let drop_ins = match others_drop_ins(property("DropInPaths")).as_str() {
             "" => String::new(),
             paths => format!("; it leaves others' drop-ins, so check {paths}"),
         };
@@ -171,6 +188,18 @@ impl Suspect {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn our_drop_ins_are_not_blamed() {
+        for (paths, expected) in [
+            ("", ""),
+            ("/a.d/00-provision-shim.conf /a.d/~provision.conf", ""),
+            ("/a.d/mine.conf /a.d/provision-proxy.conf", "/a.d/mine.conf"),
+            ("/a.d/my-provision.conf", "/a.d/my-provision.conf"),
+        ] {
+            assert_eq!(others_drop_ins(paths), expected);
+        }
+    }
 
     #[test]
     fn a_stop_is_told_from_a_crash_and_from_a_sick_process() {

@@ -17,7 +17,7 @@ use crate::config::Machine;
 use crate::config::kubelet_overrides::users_kubelet;
 use crate::ssh;
 use crate::steps::project::identity::Identified;
-use crate::steps::those;
+use crate::steps::{those, unfinished};
 
 /// The reasons of `certs check` with which a certificate does not work now.
 const INVALID: [&str; 6] = [
@@ -132,6 +132,14 @@ async fn examine(
     notes
         .findings
         .extend(system.findings(&users_kubelet(cluster, name)));
+    if !system.is_locked() {
+        for left in unfinished::of_maintenance(&host.facts) {
+            let finding = Finding::new(Check::Unfinished, left.what, left.help);
+            notes
+                .findings
+                .push(finding.warning().showing(&left.evidence));
+        }
+    }
     for gap in system.gaps() {
         notes
             .unchecked

@@ -61,6 +61,14 @@ fn of_records(ctx: Context<'_>) -> Vec<Finding> {
     let Some(membership) = ctx.membership else {
         return found;
     };
+    for name in unfinished::with_other_roles(ctx.project, membership) {
+        let due = Finding::new(
+            Check::Unfinished,
+            unfinished::OTHER_ROLES,
+            "run `provision apply`",
+        );
+        found.push(due.on(name).warning());
+    }
     for member in &membership.members {
         let name = &member.name;
         if membership.removed.contains(name) {
@@ -68,16 +76,7 @@ fn of_records(ctx: Context<'_>) -> Vec<Finding> {
             found.push(
                 Finding::new(Check::Unfinished, "its removal has not finished", help).on(name),
             );
-        } else if let Some(machine) = ctx.project.machine(name) {
-            // A demotion is recorded only at its end.
-            if (machine.control_plane, machine.etcd)
-                != (member.control_plane, member.etcd.is_some())
-            {
-                let message = "the inventory gives it other roles than it has: a promotion or demotion is due, or has not finished";
-                let due = Finding::new(Check::Unfinished, message, "run `provision apply`");
-                found.push(due.on(name).warning());
-            }
-        } else {
+        } else if ctx.project.machine(name).is_none() {
             let message = "it is a member, but not in the inventory, and was not looked at";
             let help = format!("list it again, or run `provision node remove {name}`");
             found.push(Finding::new(Check::Host, message, help).on(name));

@@ -52,10 +52,8 @@ pub(crate) struct System {
     slow_syncs: Vec<String>,
     failed_units: Vec<String>,
     pending: Vec<String>,
-    awaits_reboots: bool,
-    is_updating: bool,
-    /// The end of its log.
-    failed_update: Vec<String>,
+    /// Each component that has skipped a field, with its log line.
+    skipped: Vec<(String, String)>,
     holder: Option<String>,
     pub listening: BTreeSet<u16>,
 }
@@ -130,7 +128,7 @@ impl System {
             Vec::from_iter(those.map(|it| it.name())).join(" ")
         };
         sh!(
-            "units={} pods={} runtime={} settings={} images={} folders={} lock={} reboot={}\n{}",
+            "units={} pods={} runtime={} settings={} images={} folders={} lock={}\n{}",
             names(true),
             names(false),
             runtime.unit(),
@@ -138,7 +136,6 @@ impl System {
             runtime.data(),
             FOLDERS.join(" "),
             layout::LOCK,
-            layout::REBOOT,
             Script::code(include_str!("system.sh"))
         )
     }
@@ -179,9 +176,10 @@ impl System {
             "slow_sync" => self.slow_syncs.push(value.to_owned()),
             "failed" => self.failed_units.push(value.split(' ').next()?.to_owned()),
             "pending" => self.pending.push(value.to_owned()),
-            "reboot" => self.awaits_reboots = true,
-            "update" => self.is_updating = true,
-            "update_failed" => self.failed_update.push(value.to_owned()),
+            "skipped" => {
+                let (component, line) = value.split_once(' ')?;
+                self.skipped.push((component.to_owned(), line.to_owned()));
+            }
             "holder" if !value.is_empty() => self.holder = Some(value.to_owned()),
             "listening" => self
                 .listening
@@ -216,32 +214,9 @@ impl System {
         crate::steps::those(all).collect()
     }
 
-    /// What `node reboot` and `node patch` have left. Warnings, since the host may work as it is.
-    fn of_maintenance(&self) -> Vec<Finding> {
-        let warning =
-            |what: &str, help: &str| Finding::new(Check::Unfinished, what, help).warning();
-        let mut found = Vec::new();
-        if self.awaits_reboots {
-            let help = format!(
-                "run it again for the same hosts, or give it up by deleting {} on each",
-                layout::REBOOT
-            );
-            found.push(warning("`provision node reboot` has not finished", &help));
-        }
-        if self.is_updating {
-            let message = "the update of `provision node patch` is still running";
-            found.push(warning(
-                message,
-                "run the same command again, which waits for it",
-            ));
-        }
-        if !self.failed_update.is_empty() {
-            let message = "the last update of `provision node patch` has failed";
-            let help =
-                "mend what /var/log/provision-patch.log shows, and run the same command again";
-            found.push(warning(message, help).showing(&self.failed_update));
-        }
-        found
+    /// Whether a command is at work, so that what it has begun is not left over.
+    pub(crate) fn is_locked(&self) -> bool {
+        self.holder.is_some()
     }
 
     /// All that is wrong but for the components. `kubelet` is the user's part of its configuration.
@@ -276,13 +251,24 @@ impl System {
             let help = format!("see `journalctl -u {unit}`, then run `systemctl restart {unit}`");
             found.push(Finding::new(Check::Unit, format!("{unit} has failed"), help).warning());
         }
+        for (component, line) in &self.skipped {
+            let message = format!(
+                "{component} skips a field of its configuration that its version does not know"
+            );
+            let help =
+                "remove the field from cluster.yaml or the inventory, or run `provision upgrade`";
+            found.push(
+                Finding::new(Check::Unit, message, help)
+                    .showing([line])
+                    .warning(),
+            );
+        }
         if let Some(holder) = &self.holder {
             let message = format!("a command of {holder} holds the lock");
             let help = "wait for its end: what it changes may show here as a fault";
             found.push(Finding::new(Check::Unfinished, message, help).warning());
             return found;
         }
-        found.extend(self.of_maintenance());
         if !self.pending.is_empty() {
             let message = "a run has stopped between a change and its restart or check";
             let help = "run the same command again, or `provision apply`";
@@ -308,7 +294,7 @@ mod tests {
         };
         let slow = "slow_sync {\"msg\":\"slow fdatasync\"}\n";
         #[rustfmt::skip]
-        let table: [(String, &str); 20] = [
+        let table: [(String, &str); 17] = [
             (disk("imagefs", 20_000, 100_000), ""),
             (disk("imagefs", 14_000, 100_000), "evicts pods below 15000 (imagefs.available)"),
             (disk("nodefs", 14_000, 100_000), ""),
@@ -324,10 +310,7 @@ mod tests {
             (slow.repeat(2), ""),
             (slow.repeat(3), "etcd's disk is slow"),
             ("pending /var/lib/provision/owed/etcd/v1-a".into(), "a run has stopped"),
-            ("reboot /a".into(), "node reboot` has not finished"),
-            ("reboot /a\nholder ann@desk".into(), "ann@desk holds the lock"),
-            ("update running".into(), "is still running"),
-            ("update_failed E: no room".into(), "node patch` has failed"),
+            ("skipped kubelet unknown field".into(), "kubelet skips a field"),
             ("pending /a\nholder ann@desk".into(), "ann@desk holds the lock"),
         ];
         for (output, words) in table {

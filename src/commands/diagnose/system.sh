@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # Prints one "KEY VALUE" line for each fact about the host's resources and units. Reads only.
-# shellcheck disable=SC2154 # the caller sets units, pods, runtime, settings, images, folders, lock and reboot
+# shellcheck disable=SC2154 # the caller sets units, pods, runtime, settings, images, folders and lock
 
 journal() { timeout 10 journalctl --no-pager --quiet --output cat "$@" 2>/dev/null; }
 flag_of() { systemctl show -p ExecStart "$1" 2>/dev/null | sed -n "s/.* $2[= ]\([^ ;]*\).*/\1/p" | tail -n 1; }
@@ -51,12 +51,15 @@ grep -hs ' 0A ' /proc/net/tcp /proc/net/tcp6 | while read -r _ address _ state _
 done
 systemctl list-units --state=failed --plain --no-legend 'provision-*' | sed 's/^/failed /'
 find /var/lib/provision/owed /var/lib/provision/previous /var/lib/provision/moving-* -type f ! -path '*%gone/*' 2>/dev/null | head -n 3 | sed 's/^/pending /'
-[ ! -e "$reboot" ] || echo "reboot $reboot"
-if systemctl --quiet is-active provision-patch; then
-  echo 'update running'
-elif grep -qsvx 0 /run/provision-patch.status; then
-  tail -n 3 /var/log/provision-patch.log | sed 's/^/update_failed /'
-fi
+
+# Each says as it starts that it skips a field of its configuration.
+skipped() { head -n 100 | grep -i 'lenient decoding' | head -n 1 | sed "s/^/skipped $1 /"; }
+start=$(systemctl show -p InvocationID --value kubelet 2>/dev/null)
+[ -z "$start" ] || journal "_SYSTEMD_INVOCATION_ID=$start" | skipped kubelet
+# shellcheck disable=SC2012 # the kubelet chooses these names
+newest=$(ls -t /var/log/pods/kube-system_kube-proxy-*/kube-proxy/*.log 2>/dev/null | head -n 1)
+[ -z "$newest" ] || skipped kube-proxy <"$newest"
+
 # A holder that is alive rewrites the file every few seconds.
 [ -z "$(find "$lock" -mmin -1 2>/dev/null)" ] || sed 's/^/holder /' "$lock"
 exit 0

@@ -96,6 +96,10 @@ pub(crate) struct Facts {
     pub data_dirs: BTreeMap<String, String>,
     /// The units whose data a run has begun to move.
     pub moving: BTreeSet<String>,
+    /// The update of `node patch` is running.
+    pub is_updating: bool,
+    /// The end of its log, if it has failed.
+    pub failed_update: Vec<String>,
     pub setup: Setup,
     pub pod_network: PodNetwork,
     pub enforcer: Enforcer,
@@ -110,6 +114,7 @@ impl Facts {
             layout::IDENTITY,
             layout::RESTORE,
             layout::RESET,
+            layout::REBOOT,
             layout::BALANCER_MANIFEST,
             layout::KUBE_VIP_MANIFEST,
             layout::KUBE_VIP_SCRIPT,
@@ -229,6 +234,8 @@ impl Facts {
                 .data_dirs
                 .extend([((*unit).to_owned(), (*folder).to_owned())]),
             ("moving", [unit]) => self.moving.extend([(*unit).to_owned()]),
+            ("update", _) => self.is_updating = true,
+            ("update_failed", _) => self.failed_update.push(value.trim().to_owned()),
             ("program", [name]) => self.programs.extend([(*name).to_owned()]),
             ("present", [path]) => self.present.extend([(*path).to_owned()]),
             ("listening", [port]) => self.listening.extend([u16::from_str_radix(port, 16).ok()?]),

@@ -59,6 +59,12 @@ for path in "$@"; do
   [ ! -e "$real" ] || echo "present $path"
 done
 
+if systemctl --quiet is-active provision-patch 2>/dev/null; then
+  echo 'update running'
+elif grep -qsvx 0 /run/provision-patch.status; then
+  tail -n 3 /var/log/provision-patch.log | grep . | lines update_failed
+fi
+
 line_of proxy "$proxy_record"
 [ ! -r "$manifest" ] || sed -n 's/^[[:space:]]*- --encryption-provider-config=/encryption /p
 s/^[[:space:]]*- --audit-policy-file=/audit /p
