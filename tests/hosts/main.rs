@@ -40,6 +40,7 @@ mod install;
 mod lab_hosts;
 mod lifecycle;
 mod lifecycle_quorum;
+mod live_changes;
 mod maintenance;
 pub mod mirror;
 mod modules;

@@ -109,6 +109,11 @@ impl Traffic<'_> {
     /// Calls the Service of [`serve`] by its DNS name from a pod on `host`, and the API through
     /// that host's balancer. Returns once both have had an answer.
     pub fn start(cluster: &Cluster, host: usize) -> Traffic<'_> {
+        Traffic::through(cluster, host, "127.0.0.1:7445")
+    }
+
+    /// Like [`Self::start`], with the API at the address `api`.
+    pub fn through<'a>(cluster: &'a Cluster, host: usize, api: &str) -> Traffic<'a> {
         let call = "timeout 10 wget -qO- http://served.default.svc.cluster.local.";
         let pod = json!({
             "containers": [container(&calls(call))],
@@ -117,7 +122,9 @@ impl Traffic<'_> {
         });
         cluster.create(&workload("DaemonSet", "caller", pod));
         // Anybody may ask it, so it outlives any change of credentials. It reads from etcd.
-        let ask = r"printf 'GET /healthz HTTP/1.0\r\n\r\n' | socat -t 5 -T 5 - OPENSSL:127.0.0.1:7445,verify=0,shut-none | grep -q '^HTTP/1.. 200'";
+        let ask = format!(
+            r"printf 'GET /healthz HTTP/1.0\r\n\r\n' | socat -t 5 -T 5 - OPENSSL:{api},verify=0,shut-none | grep -q '^HTTP/1.. 200'"
+        );
         let log = std::fs::File::create(cluster.path("api-calls")).unwrap();
         // Ahead of the hosts in the queue for the processor, so that a gap is the API's.
         let mut client = cluster.lab.command_in_network_of(host, "nice");
@@ -126,7 +133,7 @@ impl Traffic<'_> {
             "-15",
             "sh",
             "-c",
-            &calls(ask).replace("/tmp/why", "api-why"),
+            &calls(&ask).replace("/tmp/why", "api-why"),
         ]);
         let api_client = client
             .current_dir(cluster.path(""))

@@ -68,7 +68,7 @@ fn certificates(cluster: &Cluster, i: usize) -> Vec<String> {
 }
 
 /// A Deployment of one pod that can run only on host `i`.
-fn pin_pod(cluster: &Cluster, name: &str, i: usize) {
+pub fn pin_pod(cluster: &Cluster, name: &str, i: usize) {
     cluster.lab.load_test_image(i);
     let labels = json!({"app": name, "kind": "pinned"});
     cluster.create(&json!({
