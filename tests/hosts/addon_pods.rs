@@ -11,12 +11,6 @@ use crate::mirror::Mirror;
 use crate::nodes_witness::{assert_as_before, contents, run};
 
 const HOSTS: [usize; 2] = [1, 2];
-const MULTUS: &str = "https://raw.githubusercontent.com/k8snetworkplumbingwg/multus-cni/v4.3.0/deployments/multus-daemonset-thick.yml";
-
-/// What the pods of a user's own addon write is not for `reset` to delete.
-const FORGET_MULTUS: &str = "rm -rf /opt/cni/bin/multus-shim /opt/cni/bin/passthru /etc/cni/multus /etc/cni/net.d/multus.d \
-    /var/lib/cni/multus /var/lib/cni/networks/second /var/lib/cni/results/multus-*
-find /opt/cni /etc/cni /var/lib/cni -type d -empty -delete || true";
 
 /// Two blank hosts, with what they hold.
 fn blank(name: &str) -> (Cluster, [Mirror; 2], [BTreeSet<String>; 2]) {
@@ -121,7 +115,10 @@ fn assert_a_pod_gets_a_second_network(cluster: &Cluster) {
     let script = "ip -o address show net1; wget -qO- http://web";
     let said = in_new_pod(cluster, metadata, None, script);
     assert!(said.contains("192.0.2.") && said.contains("web-"), "{said}");
-    cluster.lab.sh(2, "ip link delete second0");
+    // What a user's own network leaves is not for `reset` to delete.
+    let forget = "ip link delete second0 && rm -rf /var/lib/cni/networks/second
+find /var/lib/cni -name networks -type d -empty -delete";
+    cluster.lab.sh(2, forget);
 }
 
 #[test]
@@ -140,7 +137,7 @@ fn outside_e2e_addons_work_are_removed_and_go_with_a_reset() {
     let addons = json!({
         "metrics-server": {}, "local-path": {}, "node-local-dns": {}, "kapp-controller": {},
         "metallb": {"version": "0.15.3", "addresses": "10.77.0.200"},
-        "multus": {"url": MULTUS},
+        "multus": {},
     });
 
     add_device();
@@ -177,7 +174,6 @@ fn outside_e2e_addons_work_are_removed_and_go_with_a_reset() {
     assert_eq!(note, "kept");
     for (i, before) in HOSTS.into_iter().zip(&before) {
         cluster.lab.sh(i, "rm -rf /opt/local-path-provisioner");
-        cluster.lab.sh(i, FORGET_MULTUS);
         assert_as_before(&cluster, i, before);
     }
 }

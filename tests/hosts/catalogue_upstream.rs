@@ -1,6 +1,6 @@
 //! The entries that patch another project's manifest, against a real API server. No pod of theirs runs.
 //!
-//! The `outside_*` test reads `UPSTREAM_MIRROR`: a folder that holds each download at `HOST/PATH`.
+//! The `outside_*` tests read `UPSTREAM_MIRROR`: a folder that holds each download at `HOST/PATH`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -226,4 +226,84 @@ fn outside_e2e_cert_manager_gateway_api_and_kapp_controller_are_accepted() {
         cluster.kubectl(&["get", "deployments", "-A", "-o", "name"]),
         "deployment.apps/coredns"
     );
+}
+
+#[test]
+#[ignore = "needs the lab, and UPSTREAM_MIRROR"]
+fn outside_e2e_traefik_and_multus_are_accepted_and_removed() {
+    let folder = PathBuf::from(std::env::var_os("UPSTREAM_MIRROR").expect("UPSTREAM_MIRROR"));
+    let cluster = Cluster::blank("traefik-multus", 1, &Shape::new(&[1], &[]));
+    let _mirror = Mirror::serve(&cluster, &folder);
+    let default_class = || {
+        let mark = r"ingressclass\.kubernetes\.io/is-default-class";
+        let names =
+            format!("jsonpath={{.items[?(@.metadata.annotations.{mark}=='true')].metadata.name}}");
+        cluster.kubectl(&["get", "ingressclasses", "-o", &names])
+    };
+
+    apply(
+        &cluster,
+        &json!({"traefik": {"wait": false}, "multus": {"wait": false}}),
+    );
+    cluster.assert_converged();
+    assert_eq!(default_class(), "traefik");
+    let image = format!("{REGISTRY}/library/traefik:v3.7.11");
+    assert_holds(
+        &pod(&cluster, "traefik", "daemonset/traefik"),
+        &[
+            &image,
+            r#""hostPort":80,"#,
+            r#""hostPort":443,"#,
+            "control-plane",
+        ],
+    );
+    let labels = &cluster.get(&["namespace", "traefik"])["metadata"]["labels"];
+    assert_eq!(labels["pod-security.kubernetes.io/enforce"], "privileged");
+    let multus = pod(&cluster, "kube-system", "daemonset/kube-multus-ds");
+    let image = format!("{REGISTRY}/k8snetworkplumbingwg/multus-cni:v4.3.0-thick");
+    assert_eq!(multus["containers"][0]["image"], image);
+    assert_eq!(multus["initContainers"][0]["image"], image);
+    assert_eq!(multus["priorityClassName"], "system-node-critical");
+    assert_eq!(
+        multus["containers"][0]["resources"],
+        json!({"requests": {"cpu": "100m", "memory": "50Mi"}})
+    );
+
+    let traefik = json!({"wait": false, "http_port": 8080, "service_type": "NodePort", "nginx_class": "nginx"});
+    apply(
+        &cluster,
+        &json!({"traefik": traefik, "multus": {"wait": false}, "gateway-api": {}}),
+    );
+    cluster.assert_converged();
+    assert_eq!(default_class(), "nginx");
+    assert_holds(
+        &pod(&cluster, "traefik", "daemonset/traefik"),
+        &[
+            r#""hostPort":8080,"#,
+            "kubernetesingressnginx.ingressClass=nginx",
+            "--providers.kubernetesgateway",
+        ],
+    );
+    let spec = |object: &str| cluster.get(&["-n", "traefik", object])["spec"].take();
+    assert_eq!(spec("service/traefik")["type"], "NodePort");
+    assert_holds(
+        &spec("gatewayclass/traefik"),
+        &["traefik.io/gateway-controller"],
+    );
+    assert_holds(
+        &spec("gateway/traefik-gateway"),
+        &[r#""from":"All""#, r#""port":8000"#],
+    );
+
+    apply(&cluster, &json!({"gateway-api": {}}));
+    cluster.assert_converged();
+    let kinds =
+        "daemonsets,services,serviceaccounts,clusterroles,ingressclasses,gatewayclasses,gateways";
+    let left = cluster.kubectl(&["get", kinds, "-A", "-o", "name"]);
+    let is_theirs = |name: &&str| {
+        ["traefik", "multus", "nginx"]
+            .iter()
+            .any(|word| name.contains(word))
+    };
+    assert_eq!(Vec::from_iter(left.lines().filter(is_theirs)), [""; 0]);
 }

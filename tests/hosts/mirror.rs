@@ -59,7 +59,12 @@ impl Mirror {
                 format!("http://127.0.0.1:8000/{host}"),
             )
         };
-        Value::from_iter(["github.com", "raw.githubusercontent.com"].map(pair))
+        let hosts = [
+            "github.com",
+            "raw.githubusercontent.com",
+            "traefik.github.io",
+        ];
+        Value::from_iter(hosts.map(pair))
     }
 }
 

@@ -273,6 +273,23 @@ fn entries_adapt_to_their_neighbours() {
     }
 }
 
+#[test]
+fn traefik_refuses_an_older_chart_and_older_crds() {
+    for (addons, cause) in [
+        ("traefik: {version: 39.0.0}", "40.0.0 or later"),
+        (
+            "traefik: {}, gateway-api: {version: 1.4.1}",
+            "needs Gateway API 1.5.1",
+        ),
+    ] {
+        let cluster = loaded(&format!("addons: {{{addons}}}")).unwrap();
+        let declared = cluster.addons.iter().find(|addon| addon.name == "traefik");
+        let built = declared.unwrap().addon(&Facts::offline(&cluster));
+        let message = built.unwrap_err().message;
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
 pub(super) fn row(entry: &Entry, key: &Key) -> String {
     (key.manual_row(&SCHEMA.keys)).replacen(&format!("{}.", entry.section()), "", 1)
 }

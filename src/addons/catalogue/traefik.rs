@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use semver::Version;
 use serde_json::{Value, json};
 
 use super::cni::{chart, flag, into_vars, passed_on, refuse_idle};
@@ -123,6 +124,13 @@ impl Traefik {
 
 impl Options for Traefik {
     fn addon(&self, facts: &Facts) -> Result<Addon, Problem> {
+        // An earlier chart has the Service's type under another key.
+        if Version::parse(facts.version).is_ok_and(|version| version.major < 40) {
+            let problem = Problem::new("Traefik's chart must be 40.0.0 or later");
+            return Err(problem.help("`version` is the chart's, not Traefik's own"));
+        }
+        // With older CRDs its pods are ready, but serve no route.
+        gateway_api::demand(facts, &Version::new(1, 5, 1), "Traefik")?;
         let class = self.nginx_class.iter().map(|name| {
             let default = json!({"ingressclass.kubernetes.io/is-default-class": "true"});
             Source::Manifests(Manifest::Value(json!({

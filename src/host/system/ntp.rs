@@ -20,16 +20,20 @@ const SERVICES: [(&str, &str); 7] = [
 ];
 
 fn block(unit: &str, servers: &[String]) -> String {
-    let options = match unit {
+    let (options, end) = match unit {
         _ if servers.is_empty() => return String::new(),
         TIMESYNCD => return format!("[Time]\nNTP={}\n", servers.join(" ")),
-        "openntpd" => "",
-        _ => " iburst prefer",
+        "openntpd" => ("", ""),
+        // Without `require`, chrony waits for a server with NTS if it has any, as on Ubuntu.
+        "chrony" | "chronyd" => (" iburst prefer require", ""),
+        // Debian's file has it wait for three servers.
+        "ntpsec" => (" iburst prefer", "tos minsane 1\n"),
+        _ => (" iburst prefer", ""),
     };
     let lines = servers
         .iter()
         .map(|name| format!("server {name}{options}\n"));
-    lines.collect()
+    lines.chain([end.to_owned()]).collect()
 }
 
 /// The variables of the role `ntp`, unless it has nothing to do.
@@ -70,7 +74,8 @@ mod tests {
             (true, "", "", Some(("chrony", "", 0))),
             (true, "", "os rocky rhel;program dnf", Some(("chronyd", "", 0))),
             (true, "a b", both, Some((TIMESYNCD, "[Time]\nNTP=a b\n", 0))),
-            (true, "a", held, Some(("chronyd", "server a iburst prefer\n", 0))),
+            (true, "a", held, Some(("chronyd", "server a iburst prefer require\n", 0))),
+            (true, "a", "time_service_enabled ntpsec", Some(("ntpsec", "server a iburst prefer\ntos minsane 1\n", 0))),
             (true, "", held, Some(("chronyd", "", 1))),
             (false, "", held, Some(("chronyd", "", 1))),
         ];
