@@ -106,7 +106,10 @@ fn list(b: &mut Builder, purpose: Purpose, addons: &Arc<Addons>) -> Added {
 
     // The control plane.
     let quorum   = check.on_cluster(b, "quorum", etcd_quorum::quorum, [start, etcd.ended()]);
-    let pods     = check.on_hosts(b, "control-plane", On::CONTROL_PLANES.and_etcd_clients(), control_plane::static_pods, [kubelet, quorum]);
+    // A restarting API server holds the pool until another serves, whose kubelet may need that pool first.
+    let kubelets = b.only(kubelet, On::CONTROL_PLANES).ended();
+    let kubelets = b.barrier("kubelets", [kubelets]);
+    let pods     = check.on_hosts(b, "control-plane", On::CONTROL_PLANES.and_etcd_clients(), control_plane::static_pods, [kubelet, kubelets, quorum]);
     let api      = check.on_cluster(b, "api", control_plane::api, [quorum, pods.ended()]);
     let kube_vip = check.on_hosts(b, "kube-vip", On::CONTROL_PLANES, kube_vip::pod,                           [pods, api]);
     let address  = cluster.kubernetes.api.vip.map(|_| b.on_cluster("api-address", apply_only(kube_vip::address), [api, kube_vip.ended()]));
