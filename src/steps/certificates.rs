@@ -143,7 +143,9 @@ impl Certificates {
             let keeping = ctx.shell("keeping the old certificates", copy);
             ctx.unless_plan(keeping).await?;
         }
-        (HostFiles::default())
+        // Emptied, so that each new file differs, and yet is known to replace another.
+        let old = Vec::from_iter(self.old.iter().map(|path| DesiredFile::public(path, "")));
+        (HostFiles::from_iter(&old))
             .converge(&ctx.member.host, &ctx.step, ctx.mode(), task, &self.new)
             .await
     }

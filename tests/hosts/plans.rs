@@ -115,7 +115,8 @@ fn replacement(cluster: &Cluster) {
 
 fn certificates(cluster: &Cluster) {
     configure(cluster, OLD, json!({}));
-    read(cluster, "certs renew", &["etcd on node1", "API is down"]);
+    read(cluster, "certs renew", &["kubelet on node1", "API is down"]);
+    run(cluster, "certs renew --check", 0).says("write /etc/kubernetes/pki/etcd/peer.crt");
     read(cluster, "certs rotate-ca", &["API is down", "marked ?"]);
 }
 

@@ -129,8 +129,9 @@ fn placed(what: &str, hosts: &[&str]) -> String {
 fn of_effects(effects: &Effects) -> Vec<Row> {
     let listed = |kind| {
         let mut all = effects.list(kind);
-        // Files and our own units are many, and the least of it.
-        all.sort_by_key(|(what, _)| what.starts_with('/') || what.starts_with("provision-"));
+        // Files, our own units and what a reboot would clear are many, and the least of it.
+        let least = ["/", "provision-", "the data in /run/"];
+        all.sort_by_key(|(what, _)| least.iter().any(|start| what.starts_with(start)));
         Vec::from_iter(all.iter().map(|(what, hosts)| placed(what, hosts)))
     };
     let is_certain = effects.unknown() == 0 && !effects.is_incomplete();
