@@ -68,6 +68,25 @@ pub(crate) fn demotions(recorded: &Membership, next: &Membership) -> Vec<Demotio
     all.filter(|lost| lost.control_plane || lost.etcd).collect()
 }
 
+/// A host that gains the role in the same run has no keys and no data yet, so it does not count.
+fn last_of_its_role(recorded: &Membership, demoted: &[Demotion]) -> Option<String> {
+    let control_planes = Vec::from_iter(demoted.iter().filter(|lost| lost.control_plane));
+    let members = Vec::from_iter(demoted.iter().filter(|lost| lost.etcd));
+    let etcd = recorded.members.iter().filter(|was| was.etcd.is_some());
+    let roles = [
+        (
+            "control plane",
+            control_planes,
+            recorded.control_planes().count(),
+        ),
+        ("etcd member", members, etcd.count()),
+    ];
+    roles.into_iter().find_map(|(role, lost, all)| {
+        let last = lost.last().filter(|_| lost.len() == all)?;
+        Some(format!("{} is the last {role}", last.was.name))
+    })
+}
+
 /// Notes in `next` the file's endpoint, and what the run must do about a change.
 pub(super) fn record(cluster: &Cluster, recorded: &Membership, next: &mut Membership) {
     let is_edited = endpoint_edit(cluster, recorded).is_some();
@@ -122,7 +141,10 @@ pub(crate) fn check(
     let absent = Vec::from_iter(
         members.filter(|name| !recorded.removed.contains(*name) && answer(seen, name).is_none()),
     );
-    if !is_whole_apply {
+    if let Some(last) = last_of_its_role(recorded, &demoted) {
+        let help = "first give another host that role, apply, and then demote this one";
+        found.cluster_fault(&at, last, help);
+    } else if !is_whole_apply {
         let message = format!("{what} takes an apply of the whole cluster, at one version");
         found.cluster_fault(&at, message, "run `provision apply` without --limit first");
     } else if !absent.is_empty() {
@@ -214,6 +236,15 @@ mod tests {
         ] {
             let (recorded, next) = (of_one(was.0, was.1), of_one(now.0, now.1));
             assert_eq!(promotions(&recorded, &next).len(), usize::from(is_promoted));
+            let last = last_of_its_role(&recorded, &demotions(&recorded, &next));
+            let role = lost.map(|lost| {
+                if lost.0 {
+                    "control plane"
+                } else {
+                    "etcd member"
+                }
+            });
+            assert_eq!(last, role.map(|role| format!("cp is the last {role}")));
             let found = demotions(&recorded, &next).pop();
             assert_eq!(found.map(|lost| (lost.control_plane, lost.etcd)), lost);
         }
