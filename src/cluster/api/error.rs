@@ -40,7 +40,7 @@ impl Error {
     }
 
     /// The error for a request whose last answer was a server error.
-    pub(super) fn failing(code: u16, message: String, is_dead: bool) -> Self {
+    pub(crate) fn failing(code: u16, message: String, is_dead: bool) -> Self {
         match super::webhook::silent(&message).map(str::to_owned) {
             Some(name) => Self::Webhook {
                 name,

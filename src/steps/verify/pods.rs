@@ -48,11 +48,15 @@ async fn create(ctx: &HostContext, collection: &str, object: &Value) -> Result<V
         let message = error.to_string();
         let is_hopeless =
             began.elapsed() >= api::webhook::GRACE && api.is_of_dead_webhook(&message).await;
-        if api::webhook::silent(&message).is_none()
-            || is_hopeless
-            || began.elapsed() >= ctx.timeout()
-        {
+        if api::webhook::silent(&message).is_none() {
             break error;
+        } else if is_hopeless || began.elapsed() >= ctx.timeout() {
+            break match error {
+                api::Error::Refused { code, message } => {
+                    api::Error::failing(code, message, is_hopeless)
+                }
+                other => other,
+            };
         }
         sleep(wait::LONGEST_PAUSE).await;
     };
